@@ -15,35 +15,29 @@ import (
 )
 
 type client struct {
-	name   string
-	build  func(quota.Limit) *http.Client
-	target func(*server) target // nil for a peer
+	name        string
+	build       func(quota.Limit) *http.Client
+	toldNothing bool                  // build ignores the limit
+	target      func(*pairing) target // nil for a peer
 }
-
-// target is the least share of the ideal, and the most refusals a run.
-type target struct{ share, refused float64 }
 
 var clients = []client{
 	{
 		name:   "Sluice, WithLimits",
 		build:  func(l quota.Limit) *http.Client { return httpsched.NewClient(httpsched.WithLimits(l)) },
-		target: func(*server) target { return target{0.9, 0} },
+		target: func(*pairing) target { return target{0.9, 0} },
 	},
 	{
-		name:  "Sluice, no options",
-		build: func(quota.Limit) *http.Client { return httpsched.NewClient() },
-		target: func(s *server) target {
-			if s.silent {
-				return target{0.8, 30}
-			}
-			return target{0.9, 1}
-		},
+		name:        "Sluice, no options",
+		build:       func(quota.Limit) *http.Client { return httpsched.NewClient() },
+		toldNothing: true,
+		target:      func(p *pairing) target { return p.set.learningTarget(p.server, p.requests) },
 	},
 	{name: "x/time/rate, full burst", build: func(l quota.Limit) *http.Client { return rateClient(l, int(l.Count)) }},
 	{name: "x/time/rate, burst of 1", build: func(l quota.Limit) *http.Client { return rateClient(l, 1) }},
 	{name: "failsafe-go, bursty", build: failsafeClient(ratelimiter.NewBurstyBuilder)},
 	{name: "failsafe-go, smooth", build: failsafeClient(ratelimiter.NewSmoothBuilder)},
-	{name: "go-retryablehttp", build: retryableClient},
+	{name: "go-retryablehttp", build: retryableClient, toldNothing: true},
 }
 
 // pooled keeps every connection, so that no peer pays for dialling again.
@@ -55,7 +49,8 @@ type rateTransport struct {
 }
 
 func (t rateTransport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if err := t.limiter.Wait(r.Context()); err != nil {
+	err := t.limiter.Wait(r.Context())
+	if err != nil {
 		return nil, err
 	}
 	return t.base.RoundTrip(r)

@@ -15,6 +15,7 @@ import (
 // each request both ways, and keeps count.
 type link struct {
 	lab   *lab
+	to    upstream
 	front *httptest.Server
 
 	mu   sync.Mutex
@@ -25,7 +26,7 @@ type traffic struct {
 	first   time.Time // when the first request reached the server
 	refused int
 	trips   int
-	lag     time.Duration // what the trips took beyond their delays, in all
+	lag     time.Duration // what the trips took beyond their delays and the server's work, in all
 	fault   error         // the server's, which spoils the run
 }
 
@@ -33,12 +34,12 @@ func refusal(status int) bool {
 	return status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable
 }
 
-func (l *lab) newLink(to, key string) (*link, error) {
-	target, err := url.Parse(to)
+func (l *lab) newLink(to upstream, key string) (*link, error) {
+	target, err := url.Parse(to.url)
 	if err != nil {
 		return nil, err
 	}
-	k := &link{lab: l}
+	k := &link{lab: l, to: to}
 	k.front = httptest.NewServer(&httputil.ReverseProxy{
 		Transport: k,
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -63,18 +64,25 @@ func (k *link) RoundTrip(r *http.Request) (*http.Response, error) {
 			t.first = time.Now()
 		}
 	})
-	resp, err := k.lab.transport.RoundTrip(r)
+	resp, err := k.to.transport.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
-	if refusal(resp.StatusCode) {
+	expected := there + back
+	switch {
+	case resp.StatusCode == http.StatusOK:
+		expected += k.to.work
+	case refusal(resp.StatusCode):
 		k.note(func(t *traffic) { t.refused++ })
-	} else if resp.StatusCode != http.StatusOK {
+	default:
 		resp.Body.Close()
 		return nil, fmt.Errorf("the server answered %s", resp.Status)
 	}
 	time.Sleep(back)
-	k.note(func(t *traffic) { t.trips, t.lag = t.trips+1, t.lag+time.Since(began)-there-back })
+	k.note(func(t *traffic) {
+		t.trips++
+		t.lag += time.Since(began) - expected
+	})
 	return resp, nil
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"embed"
 	"errors"
 	"fmt"
 	"net"
@@ -12,19 +11,28 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/quota"
 )
 
-//go:embed express/package.json express/package-lock.json express/server.js
-var expressFiles embed.FS
+const anyLoopbackPort = "127.0.0.1:0"
 
-// workDir returns a temporary directory, once it is sure that programs are installed.
-func (l *lab) workDir(rows string, programs ...string) (string, error) {
-	for _, name := range programs {
-		if _, err := exec.LookPath(name); err != nil {
-			return "", fmt.Errorf("the %s rows need %s on PATH; install it, or choose other rows, as with -run 'ulule|sethvargo|httprate|throttled': %w", rows, name, err)
-		}
+// notInstalled is the error for something that a server needs and the machine lacks.
+func notInstalled(what, debianPackage string) error {
+	return fmt.Errorf("these rows need %s; install it (on Debian: apt install %s), or choose other rows, as with -run 'ulule|sethvargo|httprate|throttled|fiber'", what, debianPackage)
+}
+
+func needProgram(name, debianPackage string) error {
+	_, err := exec.LookPath(name)
+	if err != nil {
+		return notInstalled(name+" on PATH", debianPackage)
 	}
-	dir, err := os.MkdirTemp("", "sluice-"+rows)
+	return nil
+}
+
+// workDir returns a temporary directory that lives until the lab closes.
+func (l *lab) workDir() (string, error) {
+	dir, err := os.MkdirTemp("", "sluice-servers")
 	if err == nil {
 		l.onClose(func() { os.RemoveAll(dir) })
 	}
@@ -34,7 +42,9 @@ func (l *lab) workDir(rows string, programs ...string) (string, error) {
 // launch starts a server that lives until the lab closes. The channel closes if it ends.
 func (l *lab) launch(cmd *exec.Cmd) (<-chan struct{}, error) {
 	cmd.Stderr = os.Stderr
-	if err := cmd.Start(); err != nil {
+	dieWithParent(cmd)
+	err := cmd.Start()
+	if err != nil {
 		return nil, err
 	}
 	ended := make(chan struct{})
@@ -49,113 +59,73 @@ func (l *lab) launch(cmd *exec.Cmd) (<-chan struct{}, error) {
 	return ended, nil
 }
 
-func express(mode string) func(*lab) (upstream, error) {
-	return func(l *lab) (upstream, error) {
-		url, err := l.express()
-		return upstream{url + "/" + mode, l.inWindows}, err
-	}
-}
-
-func (l *lab) startExpress() (url string, err error) {
-	dir, err := l.workDir("express", "node", "npm")
+// launchScript starts one of the Node or Python servers. Each takes the limit as
+// arguments, prints its URL once it listens, and exits when its standard input ends.
+func (l *lab) launchScript(interpreter, script string, limit quota.Limit) (url string, err error) {
+	count, windowMs := strconv.FormatInt(limit.Count, 10), strconv.FormatInt(limit.Per.Milliseconds(), 10)
+	cmd := exec.CommandContext(l.ctx, interpreter, script, count, windowMs, keyHeader)
+	_, errIn := cmd.StdinPipe()
+	stdout, errOut := cmd.StdoutPipe()
+	err = errors.Join(errIn, errOut)
 	if err != nil {
 		return "", err
 	}
-	if err := os.CopyFS(dir, expressFiles); err != nil {
-		return "", err
-	}
-	install := exec.CommandContext(l.ctx, "npm", "ci", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund")
-	install.Dir = filepath.Join(dir, "express")
-	if out, err := install.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("npm ci: %w\n%s", err, out)
-	}
-
-	node := exec.CommandContext(l.ctx, "node", "server.js", strconv.FormatInt(l.limit.Count, 10), strconv.FormatInt(l.limit.Per.Milliseconds(), 10), keyHeader)
-	node.Dir = install.Dir
-	_, errIn := node.StdinPipe()
-	stdout, errOut := node.StdoutPipe()
-	if err := errors.Join(errIn, errOut); err != nil {
-		return "", err
-	}
-	if _, err := l.launch(node); err != nil {
+	_, err = l.launch(cmd)
+	if err != nil {
 		return "", err
 	}
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	if err != nil {
-		return "", fmt.Errorf("node ended before it listened: %w", err)
+		return "", fmt.Errorf("%s ended before it listened: %w", filepath.Base(script), err)
 	}
 	return strings.TrimSpace(line), nil
 }
 
-// A "return" would answer before limit_req runs, hence empty_gif. The temporary paths
-// are set because their defaults need root.
-const nginxConf = `
-daemon off;
-master_process off;
-pid nginx.pid;
-error_log stderr crit;
-events { worker_connections 4096; }
-http {
-	access_log off;
-	keepalive_requests 100000000;
-	keepalive_timeout 1d;
-	client_body_temp_path temp;
-	proxy_temp_path temp;
-	fastcgi_temp_path temp;
-	uwsgi_temp_path temp;
-	scgi_temp_path temp;
-	limit_req_zone $http_%s zone=runs:1m rate=%dr/m;
-	server {
-		listen %s;
-		location / {
-			limit_req zone=runs %s;
-			limit_req_status %d;
-			empty_gif;
-		}
-	}
-}
-`
+// configFile is where launchConfigured puts the configuration, in the program's
+// working directory.
+const configFile = "server.conf"
 
-func startNginx(l *lab) (upstream, error) {
-	dir, err := l.workDir("nginx", "nginx")
+// launchConfigured starts a program that is told its address in a configuration file,
+// and waits until it listens there.
+func (l *lab) launchConfigured(config func(addr string) string, program string, args ...string) (url string, err error) {
+	dir, err := l.workDir()
 	if err != nil {
-		return upstream{}, err
+		return "", err
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	free, err := net.Listen("tcp", anyLoopbackPort)
 	if err != nil {
-		return upstream{}, err
+		return "", err
 	}
 	addr := free.Addr().String()
 	free.Close()
 
-	// nginx takes whole requests a minute, and a burst on top of the first request.
-	perMinute := (time.Duration(l.limit.Count)*time.Minute + l.limit.Per - 1) / l.limit.Per
-	burst := ""
-	if l.limit.Count > 1 {
-		burst = fmt.Sprintf("burst=%d nodelay", l.limit.Count-1)
-	}
-	conf := fmt.Sprintf(nginxConf, strings.ReplaceAll(strings.ToLower(keyHeader), "-", "_"), int64(perMinute), addr, burst, l.nginxStatus)
-	if err := os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(conf), 0o600); err != nil {
-		return upstream{}, err
-	}
-	ended, err := l.launch(exec.CommandContext(l.ctx, "nginx", "-p", dir, "-c", "nginx.conf", "-e", "stderr"))
+	err = os.WriteFile(filepath.Join(dir, configFile), []byte(config(addr)), 0o600)
 	if err != nil {
-		return upstream{}, err
+		return "", err
 	}
-	return upstream{"http://" + addr, l.inDrips(time.Minute / perMinute)}, awaitListener(addr, ended)
+	cmd := exec.CommandContext(l.ctx, program, args...)
+	cmd.Dir = dir
+	ended, err := l.launch(cmd)
+	if err != nil {
+		return "", err
+	}
+	return "http://" + addr, awaitListener(addr, ended)
 }
 
-func awaitListener(addr string, ended <-chan struct{}) (err error) {
-	for range 500 {
+func awaitListener(addr string, ended <-chan struct{}) error {
+	deadline := time.Now().Add(10 * time.Second)
+	for {
 		select {
 		case <-ended:
 			return errors.New("it ended before it listened")
 		case <-time.After(20 * time.Millisecond):
 		}
-		var conn net.Conn
-		if conn, err = net.Dial("tcp", addr); err == nil {
+		conn, err := net.Dial("tcp", addr)
+		if err == nil {
 			return conn.Close()
 		}
+		if time.Now().After(deadline) {
+			return err
+		}
 	}
-	return err
 }

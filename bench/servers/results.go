@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math"
 	"slices"
 	"time"
@@ -12,7 +11,7 @@ import (
 	"github.com/sluice/sluice/bench/internal/report"
 )
 
-// maxLag costs a batch at the default limit about one point of its share.
+// maxLag costs a batch of the basic set about one point of its share.
 const maxLag = 15 * time.Millisecond
 
 // means sums up some runs. The shares are over those that lost nothing, and are NaN
@@ -32,7 +31,8 @@ func meansOf(runs []outcome) means {
 		if r.lost > 0 {
 			continue
 		}
-		if whole++; whole == 1 || r.share < m.worstShare {
+		whole++
+		if whole == 1 || r.share < m.worstShare {
 			m.worstShare = r.share
 		}
 		m.share += r.share
@@ -48,50 +48,69 @@ func percent(share float64) string {
 	return fmt.Sprintf("%.1f%%", 100*share)
 }
 
+// meansHeader names the columns that cells fills.
+var meansHeader = []string{"Share of ideal", "Worst run", "Refusals a run", "Lost a run", "Lag, ms"}
+
 func (m means) cells() []string {
 	return []string{percent(m.share), percent(m.worstShare), fmt.Sprintf("%.1f", m.refused), fmt.Sprintf("%.1f", m.lost), fmt.Sprintf("%.1f", 1000*m.lag.Seconds())}
 }
 
-func (t target) judge(m means) (aim, met string) {
-	var missed []string
-	if m.share < t.share {
-		missed = append(missed, "share")
-	}
-	if m.refused > t.refused {
-		missed = append(missed, "429s")
-	}
-	if m.lost > 0 {
-		missed = append(missed, "lost")
-	}
-	return fmt.Sprintf("%g%%, %g refused", 100*t.share, t.refused), report.Met(missed)
-}
-
 func writeResults(w io.Writer, s *settings, pairings []*pairing) {
-	var detail, summary [][]string
-	byClient := map[*client][]outcome{}
-	for _, p := range pairings {
-		byClient[p.client] = append(byClient[p.client], p.runs...)
-		m, aim, met := meansOf(p.runs), "", ""
-		if p.client.target != nil {
-			aim, met = p.client.target(p.server).judge(m)
+	fmt.Fprintf(w, "%s. Delays of %v to %v each way. Means of %d runs.\n", report.Machine(), s.minDelay, s.maxDelay, s.Rounds)
+	for _, set := range sets {
+		rows := slices.DeleteFunc(slices.Clone(pairings), func(p *pairing) bool { return p.set != set })
+		if len(rows) == 0 {
+			continue
 		}
-		detail = append(detail, append(append([]string{p.server.name, p.client.name}, m.cells()...), aim, met))
-	}
-	for i := range clients {
-		if runs := byClient[&clients[i]]; runs != nil {
-			summary = append(summary, append([]string{clients[i].name}, meansOf(runs).cells()...))
+		fmt.Fprintf(w, "\nThe %s set: %d requests at %v.\n", set.name, rows[0].requests, rows[0].limit)
+		writeSummary(w, rows)
+		writeDetail(w, rows)
+		lag := meansOf(runsOf(rows)).lag
+		if lag > maxLag {
+			fmt.Fprintf(w, "\nRound trips lagged by %v, so the shares are too low. Use a quieter machine, or lower -overlap.\n", lag.Round(time.Millisecond))
 		}
-	}
-	fmt.Fprintf(w, "%s. %d requests at %v, delayed %v to %v each way. Means of %d runs.\n",
-		report.Machine(), s.requests, s.limit, s.minDelay, s.maxDelay, s.Rounds)
-	report.Table(w, []string{"Client, over all servers", "Share of ideal", "Worst run", "429s a run", "Lost a run", "Lag, ms"}, summary)
-	report.Table(w, []string{"Server", "Client", "Share of ideal", "Worst run", "429s a run", "Lost a run", "Lag, ms", "Target", "Met"}, detail)
-	if lag := meansOf(slices.Concat(slices.Collect(maps.Values(byClient))...)).lag; lag > maxLag {
-		fmt.Fprintf(w, "\nRound trips lagged by %v, so the shares are too low. Use a quieter machine, or lower -overlap.\n", lag.Round(time.Millisecond))
 	}
 	if s.eachRun {
 		writeRuns(w, pairings)
 	}
+}
+
+func runsOf(pairings []*pairing) []outcome {
+	var runs []outcome
+	for _, p := range pairings {
+		runs = append(runs, p.runs...)
+	}
+	return runs
+}
+
+// writeSummary writes each client's means over its servers. It says how many those are,
+// since some servers have no row for a client that is told the limit.
+func writeSummary(w io.Writer, pairings []*pairing) {
+	byClient := map[*client][]*pairing{}
+	for _, p := range pairings {
+		byClient[p.client] = append(byClient[p.client], p)
+	}
+	var rows [][]string
+	for i := range clients {
+		own := byClient[&clients[i]]
+		if len(own) > 0 {
+			rows = append(rows, slices.Concat([]string{clients[i].name, fmt.Sprint(len(own))}, meansOf(runsOf(own)).cells()))
+		}
+	}
+	report.Table(w, slices.Concat([]string{"Client", "Servers"}, meansHeader), rows)
+}
+
+func writeDetail(w io.Writer, pairings []*pairing) {
+	var rows [][]string
+	for _, p := range pairings {
+		m, verdict := meansOf(p.runs), []string{"", ""}
+		if p.client.target != nil {
+			aim := p.client.target(p)
+			verdict = []string{aim.String(), aim.judge(m)}
+		}
+		rows = append(rows, slices.Concat([]string{p.server.name, p.client.name}, m.cells(), verdict))
+	}
+	report.Table(w, slices.Concat([]string{"Server", "Client"}, meansHeader, []string{"Target", "Met"}), rows)
 }
 
 func writeRuns(w io.Writer, pairings []*pairing) {
@@ -101,7 +120,7 @@ func writeRuns(w io.Writer, pairings []*pairing) {
 			rows = append(rows, []string{p.name(), r.ideal.Round(time.Millisecond).String(), percent(r.share), fmt.Sprint(r.refused), fmt.Sprint(r.lost)})
 		}
 	}
-	report.Table(w, []string{"Run", "Ideal", "Share of ideal", "429s", "Lost"}, rows)
+	report.Table(w, []string{"Run", "Ideal", "Share of ideal", "Refusals", "Lost"}, rows)
 }
 
 func lostBySluice(pairings []*pairing) error {
