@@ -6,6 +6,7 @@ require (
 	github.com/alicebob/miniredis/v2 v2.40.0
 	github.com/benbjohnson/clock v1.3.5
 	github.com/dunglas/httpsfv v1.1.2
+	github.com/hashicorp/golang-lru/v2 v2.0.7
 	github.com/natefinch/atomic v1.0.1
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/sourcegraph/conc v0.3.0

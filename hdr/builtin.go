@@ -17,7 +17,7 @@ var builtin = []Dialect{
 		"jira-quota-global-based", "jira-quota-tenant-based", "confluence-quota-global-based",
 	}},
 
-	{Name: "ratelimit", Header: "RateLimit", policy: "RateLimit-Policy", decode: decodeIETF, freshOnly: true},
+	{Name: "ratelimit", Header: "RateLimit", policy: "RateLimit-Policy", decode: decodeIETF},
 
 	// OpenAI, Azure OpenAI, Groq, DigitalOcean and Kong. The pattern would cover
 	// the first two rows, but exact names are read without allocating.
@@ -71,7 +71,7 @@ var builtin = []Dialect{
 
 	// IETF drafts 0 to 6, GitLab, Twitch, Docker Hub and Kong.
 	{
-		Name: "ratelimit", summary: true, freshOnly: true,
+		Name: "ratelimit", summary: true,
 		Limit: "RateLimit-Limit", Remaining: "RateLimit-Remaining", Reset: "RateLimit-Reset, RateLimit-ResetTime",
 		Used: "RateLimit-Observed, RateLimit-Usage", Bucket: "RateLimit-Name",
 	},

@@ -62,7 +62,6 @@ type Dialect struct {
 	decode func(group) []draft
 
 	summary     bool // may repeat a quota that other headers describe
-	freshOnly   bool // void when the response comes from a cache
 	freeRefusal bool // Consumed is sent with a refusal, but not charged
 }
 

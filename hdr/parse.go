@@ -79,7 +79,7 @@ func (p *Parser) Parse(status int, h http.Header, now time.Time) quota.Report {
 			cached, g.date = age.whole > 0 && !age.negative, g.values[roleDate]
 			continue
 		}
-		if cached && d.freshOnly {
+		if cached && d.RetryAfter == "" { // a cache's counts say nothing of now
 			continue
 		}
 		hadCost := report.HasConsumed

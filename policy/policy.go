@@ -52,6 +52,11 @@ func InUnit(unit string, p Policy) Policy {
 	return group
 }
 
+// Boundary returns a policy that limits nothing. A global refusal from below the endpoint
+// or key that has it pauses that one, and none above. Give it to keys that stand for
+// separate accounts.
+func Boundary() Policy { return admit.Boundary }
+
 type single = admit.Single
 
 // base is what every policy of one quota embeds.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/track"
@@ -49,6 +50,11 @@ func (t *Tracker) Set(documented ...quota.Limit) error {
 		t.rule.documented.setLimits(now, documented)
 		t.rule.document(documented)
 	})
+}
+
+// SetMargin is [Windows.SetMargin] for the documented limits.
+func (t *Tracker) SetMargin(margin time.Duration) error {
+	return t.set(notNegative("margin", margin), func(now quota.Instant) { t.rule.documented.setMargin(now, margin) })
 }
 
 // SetShare caps this tracker's own spending at a part, above 0 and at most 1, of
@@ -105,7 +111,7 @@ func validDocumented(limits []quota.Limit) error {
 // trackerRule admits what both the documented limits and the server's answers allow.
 type trackerRule struct {
 	documented windowsRule
-	server     track.Follower
+	server     track.Learner
 }
 
 func (r *trackerRule) document(limits []quota.Limit) { r.server.Documented = slices.Clone(limits) }

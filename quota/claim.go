@@ -27,6 +27,10 @@ type Claim struct {
 	// [Forever] until they happen, and change after the Update that tells of it.
 	Start, Sent, Seen Instant
 
+	// LastCall is when a request has used half of the time to its deadline, or [Forever].
+	// A policy that holds it only on a guess should let it go then.
+	LastCall Instant
+
 	// Waiting is how many jobs are queued behind this policy.
 	Waiting int
 

@@ -10,6 +10,11 @@ type Report struct {
 	// Unmetered means that the server said it applies no limit.
 	Throttled, Unmetered bool
 
+	// Unavailable means that the server could not serve the request, as with a 502 or a
+	// network error. That bears on its health and not on its rate. With Throttled it may
+	// be either, as with a 503.
+	Unavailable bool
+
 	// RetryAfter is how long the server asked the client to wait.
 	RetryAfter time.Duration
 

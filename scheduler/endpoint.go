@@ -2,12 +2,13 @@ package scheduler
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/sluice/sluice/policy"
 )
 
-// Target is where a job is submitted: a [*Scheduler], an [*Endpoint], or what
-// [Keyed.For] or [Nested.For] returns.
+// Target is where a job is submitted: a [*Scheduler], an [*Endpoint], a [*Movable],
+// or what [Keyed.For] or [Nested.For] returns.
 type Target interface {
 	scheduler() *Scheduler
 
@@ -50,6 +51,27 @@ func (e *Endpoint) Endpoint(name string, ps ...policy.Policy) *Endpoint {
 	}
 	e.node.adoptLocked(&child.node)
 	put(&e.endpoints, name, child)
+	return child
+}
+
+// NextEndpoint returns a new child with ps, named by the lowest number from 1 that no
+// child has. Children that are made in the same order get the same names in every run,
+// so saved state finds them again.
+func (e *Endpoint) NextEndpoint(ps ...policy.Policy) *Endpoint {
+	child := new(Endpoint)
+	err := e.node.attach(&child.node, "", endpointNode, policy.Chain(ps...))
+	must(err == nil, "NextEndpoint: %v", err)
+
+	s := e.node.s
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	number := 1
+	for e.node.child(strconv.Itoa(number)) != nil {
+		number++
+	}
+	child.node.name = strconv.Itoa(number)
+	e.node.adoptLocked(&child.node)
+	put(&e.endpoints, child.node.name, child)
 	return child
 }
 

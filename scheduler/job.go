@@ -43,6 +43,9 @@ func (j *job) open(p *admit.Permit) {
 		return
 	}
 	p.Open(&j.node.stage, t.costs)
+	if j.reserved() {
+		p.SetLastCall(t.loan.lastCall)
+	}
 	if j.nested() {
 		p.Nest(t.loan.within, t.loan.paid)
 	}

@@ -35,6 +35,7 @@ type lane struct {
 	turn       uint64
 
 	parkedFor  *job  // nil unless parked
+	tracked    bool  // a tracker parked it, and promised nothing
 	fault      error // what a policy last said was wrong, when it refused
 	waiter     admit.Waiter
 	savingSlot int32

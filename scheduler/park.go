@@ -28,6 +28,7 @@ func (s *Scheduler) parkLocked(j *job, now quota.Instant) {
 		l.waiter.Wake = func() { s.wakeLocked(l) }
 	}
 	l.parkedFor, l.fault = j, hold.Err
+	l.tracked = hold.Answer == quota.NotYet && hold.Meter != nil && hold.Meter.Kind.Tracks
 	if n != j.node {
 		s.saving.Push(l, &l.savingSlot)
 		s.subscribeLocked(true)

@@ -10,6 +10,10 @@ import (
 // measured from here. After Observe, it has no effect.
 func (r *Reservation) Sent() { r.progress(quota.Sent) }
 
+// Unsent takes back Sent, for a request that turns out to be waiting for a connection.
+// After Observe, it has no effect.
+func (r *Reservation) Unsent() { r.progress(quota.Unsent) }
+
 func (r *Reservation) progress(kind quota.EventKind) {
 	r.whileHeld(func(run *run, now quota.Instant) {
 		if !r.answered {
@@ -21,34 +25,34 @@ func (r *Reservation) progress(kind quota.EventKind) {
 // Observe passes on what the server said, as [Observe] does for a job. It returns
 // how long the request's target is now paused for.
 func (r *Reservation) Observe(report quota.Report) (pause time.Duration) {
-	return r.observe(report, false)
-}
-
-func (r *Reservation) observe(report quota.Report, last bool) (pause time.Duration) {
 	s := r.s
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	r.eachRunLocked(s.nowLocked(), func(run *run, now quota.Instant) {
+	r.whileHeld(func(run *run, now quota.Instant) {
 		s.observeLocked(run, now, &report)
-		if run.job == &r.own.job {
-			pause = r.notedLocked(run.job, now, &report)
+		if run.job != &r.own.job {
+			return
 		}
+		r.answered = true
+		s.countRefusalLocked(run.job, &report)
+		if host := r.hostRunLocked(); host != nil {
+			host.throttled.Store(report.Throttled)
+		}
+		pause = max(run.job.node.stage.PausedUntil().Sub(now), 0)
 	})
-	if last {
-		r.releaseLocked(s.now, false)
-	}
-	s.kickLocked()
 	return pause
 }
 
-// notedLocked records a report that j's policies have heard, and returns j's pause.
-func (r *Reservation) notedLocked(j *job, now quota.Instant, report *quota.Report) time.Duration {
-	r.answered = true
-	r.s.countRefusalLocked(j, report)
-	if host := r.hostRunLocked(); host != nil {
-		host.throttled.Store(report.Throttled)
-	}
-	return max(j.node.stage.PausedUntil().Sub(now), 0)
+// Now reads the scheduler's clock, which is the one that a report's times must be on.
+func (r *Reservation) Now() time.Time { return r.s.clock.Now() }
+
+// RunTimeout returns what the option of that name set, or 0.
+func (r *Reservation) RunTimeout() time.Duration { return r.own.terms.runTimeout }
+
+// StepBack makes the next Retry queue behind the requests that are waiting, so that one
+// which keeps failing does not hold them up.
+func (r *Reservation) StepBack() {
+	r.s.lock.Lock()
+	defer r.s.lock.Unlock()
+	r.steppedBack = true
 }
 
 // Settle states what the request really cost, as [Settle] does for a job.
@@ -61,14 +65,18 @@ func (r *Reservation) Settle(unit string, n int64) error {
 }
 
 // Release ends the request and frees its slots.
-func (r *Reservation) Release() {
+func (r *Reservation) Release() { r.Finish(nil) }
+
+// Finish is Release with the request's outcome. If err is not nil, statistics and
+// observers count the request as failed with it.
+func (r *Reservation) Finish(err error) {
 	r.s.lock.Lock()
 	defer r.s.lock.Unlock()
-	r.releaseLocked(r.s.nowLocked(), false)
+	r.releaseLocked(r.s.nowLocked(), err, false)
 	r.s.kickLocked()
 }
 
-func (r *Reservation) releaseLocked(now quota.Instant, retrying bool) {
+func (r *Reservation) releaseLocked(now quota.Instant, err error, retrying bool) {
 	s := r.s
 	r.eachRunLocked(now, func(run *run, now quota.Instant) {
 		j := run.job
@@ -76,7 +84,7 @@ func (r *Reservation) releaseLocked(now quota.Instant, retrying bool) {
 		case j == r.host:
 			run.permit.Progress(now, quota.Lost)
 		case j == &r.own.job && !retrying:
-			s.finishLocked(run, now, nil, false)
+			s.finishLocked(run, now, err, false)
 		default:
 			run.permit.End(now)
 			s.vacateLocked(run)

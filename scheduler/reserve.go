@@ -34,13 +34,11 @@ type ticket struct {
 }
 
 type loan struct {
-	within  *admit.Stage
-	paid    bool
-	last    bool          // a retry that gives up its place in the queue
-	prompt  bool          // the request counts as sent from its admission
-	waited  bool          // it was in a queue while the lock was free, so others may have a note of it
-	router  router        // nil unless its target is one
-	decided chan struct{} // closed when the ticket starts or fails; nil unless awaited
+	within   *admit.Stage
+	paid     bool
+	last     bool          // a retry that gives up its place in the queue
+	lastCall quota.Instant // as in a claim
+	decided  chan struct{} // closed when the ticket starts or fails; nil unless awaited
 }
 
 func (l *loan) decide() {
@@ -54,23 +52,23 @@ func (l *loan) decide() {
 // windows count it until it has been Sent, observed or released. [Retry] does not
 // apply, and it is for the caller to enforce a [RunTimeout].
 //
+// A Tracker that holds the request only on a guess lets it go, even out of turn, once
+// it has used half of the time to its deadline.
+//
 // Inside a job of the same scheduler, the job's admission pays for its first
 // reservation, and every later one is charged to the job's path again, at the job's
 // costs unless it states its own. They share the job's slots and go ahead of jobs
 // that have not started, so they cannot deadlock. What they observe reaches the
 // job's policies too.
 func Reserve(ctx context.Context, to Target, opts ...JobOption) (*Reservation, error) {
-	return new(Reservation).reserve(ctx, to, opts)
-}
-
-func (r *Reservation) reserve(ctx context.Context, to Target, opts []JobOption) (*Reservation, error) {
-	r.s = to.scheduler()
+	r := &Reservation{s: to.scheduler()}
 	if err := r.own.terms.apply(opts); err != nil {
 		return nil, err
 	}
 	r.rank = r.own.terms.rank
 	r.s.lock.Lock()
 	defer r.s.lock.Unlock()
+	r.own.loan.lastCall = r.s.lastCallLocked(ctx, r.own.terms.queueTimeout)
 	return r.reserveLocked(ctx, to)
 }
 
@@ -83,13 +81,17 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 	defer s.lock.Unlock()
 	next := &Reservation{s: s, rank: r.rank}
 	next.own.terms = r.own.terms
-	next.own.terms.rank, next.own.loan.prompt = r.rank, r.own.loan.prompt
+	next.own.terms.rank = r.rank
 	next.own.loan.last = r.steppedBack
+	next.own.loan.lastCall = r.own.loan.lastCall
+	if r.own.terms.started >= r.own.loan.lastCall {
+		next.own.loan.lastCall = quota.Forever // a request gets one last call
+	}
 	// The extra pin keeps Wait and Shutdown from seeing a gap.
 	root := &s.root.node
 	root.pinLocked()
 	defer root.unpinLocked()
-	r.releaseLocked(s.nowLocked(), true)
+	r.releaseLocked(s.nowLocked(), nil, true)
 	if backoff > 0 {
 		s.kickLocked()
 		over := make(chan struct{})
@@ -115,10 +117,6 @@ func (r *Reservation) reserveLocked(ctx context.Context, to Target) (*Reservatio
 	if err := s.redeemLocked(ctx, &r.own, to); err != nil {
 		r.refundHostLocked()
 		return nil, err
-	}
-	if r.host != nil && r.own.loan.prompt {
-		r.eachRunLocked(s.nowLocked(), func(run *run, now quota.Instant) { run.permit.Progress(now, quota.Sent) })
-		s.kickLocked()
 	}
 	return r, nil
 }
@@ -148,7 +146,7 @@ func (r *Reservation) chargeHostLocked(ctx context.Context) error {
 			}
 		}()
 	}
-	r.extra = &ticket{terms: *asked, loan: loan{within: &host.node.stage}}
+	r.extra = &ticket{terms: *asked, loan: loan{within: &host.node.stage, lastCall: r.own.loan.lastCall}}
 	return s.redeemLocked(ctx, r.extra, pinned{host.node})
 }
 
@@ -178,8 +176,8 @@ func (p pinned) nodeLocked(context.Context) (*node, error) { return p.node, nil 
 func (s *Scheduler) redeemLocked(ctx context.Context, t *ticket, to Target) error {
 	j := &t.job
 	j.parent, j.terms, t.terms.loan = ctx, &t.terms, &t.loan
-	if guess, ok := to.(router); ok {
-		t.loan.router, to = guess, routed{&t.loan}
+	if m, ok := to.(*Movable); ok {
+		m.job = j
 	}
 	if !s.acceptLocked(j, to, nil) {
 		return j.err()
@@ -190,7 +188,9 @@ func (s *Scheduler) redeemLocked(ctx context.Context, t *ticket, to Target) erro
 	}
 	s.offerLocked(j, true)
 	if j.state.Load() == queued {
-		t.loan.decided, t.loan.waited = make(chan struct{}), true
+		t.loan.decided = make(chan struct{})
+		stop := s.watchLastCallLocked(j)
+		defer stop()
 		_ = s.blockLocked(context.Background(), t.loan.decided) // the ticket's watch follows ctx
 	}
 	return j.err()
@@ -207,11 +207,7 @@ const tiers = 256
 func (t *ticket) tierLocked() int64 {
 	n, within := t.job.node, t.loan.within
 	tier := int64(min(n.stage.SlotsHeldBy(within)+1, tiers-1))
-	if t.loan.router != nil {
-		root, _ := t.loan.router.nodeLocked(t.job.parent)
-		n = root.parent
-	}
-	if t.loan.paid && n.stage.SlotsHeldBy(within) == n.stage.SlotsHeldBy(&n.stage) {
+	if t.loan.paid && !n.stage.GatedBeyond(within) {
 		tier += tiers
 	}
 	return tier

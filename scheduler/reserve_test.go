@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/transit"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
@@ -91,7 +89,7 @@ func TestReservationsMarginRunsFromTheLastSent(t *testing.T) {
 		defer held.Release()
 		next := r.submit(api, "next", 0)
 		held.Sent()
-		hooks.Unsent(held)
+		held.Unsent()
 		r.at(90 * time.Second)
 		held.Sent()
 		assert.Equal(t, 151*time.Second, r.startOf(next))
@@ -206,90 +204,6 @@ func TestRefusedReservationMakesItsJobRetry(t *testing.T) {
 			held.Observe(retryAfter(time.Minute))
 		}, scheduler.Retry(scheduler.RetryPolicy{Attempts: 2}))
 		assert.Equal(t, seconds(0, 60), r.started())
-	})
-}
-
-var hooks = transit.Scheduler.(transit.Hooks[scheduler.Target, scheduler.JobOption, *scheduler.Reservation])
-
-// signpost is a Router that can be turned.
-type signpost struct {
-	scheduler.Target
-	to atomic.Pointer[scheduler.Target]
-}
-
-func newSignpost(to scheduler.Target) *signpost {
-	s := &signpost{Target: to}
-	s.to.Store(&to)
-	return s
-}
-
-func (s *signpost) Route() scheduler.Target  { return *s.to.Load() }
-func (s *signpost) turn(to scheduler.Target) { s.to.Store(&to) }
-
-func TestRerouteMovesOnlyRoutedReservations(t *testing.T) {
-	onRig(t, func(t *testing.T, r *rig) {
-		keys := r.PerKey("key", eachKey(func() *policy.Rate { return oneEvery(time.Minute) }))
-		post := newSignpost(keys.For("old"))
-		r.reserve(r.ctx, post).Release()
-		r.queueReservation(post, "a")
-		r.queueReservation(keys.For("old"), "stays")
-		r.queueReservation(post, "b")
-		r.queueReservation(post, "urgent", scheduler.Priority(1))
-
-		r.at(time.Second)
-		post.turn(keys.For("new"))
-		hooks.Reroute(keys.For("old"))
-		r.drain()
-		assert.Equal(t, []string{"urgent", "stays", "a", "b"}, r.order())
-		assert.Equal(t, seconds(1, 60, 61, 121), r.started())
-	})
-}
-
-func TestReroutedReservationCanStillFail(t *testing.T) {
-	onRig(t, func(t *testing.T, r *rig) {
-		old, paused := r.Endpoint("old"), r.Endpoint("paused")
-		old.Pause()
-		r.observe(paused, retryAfter(time.Hour))
-		post := newSignpost(old)
-		ctx, cancel := context.WithCancel(r.ctx)
-
-		var waiters sync.WaitGroup
-		waiters.Go(func() {
-			_, err := scheduler.Reserve(ctx, post)
-			assert.ErrorIs(t, err, context.Canceled)
-		})
-		waiters.Go(func() {
-			_, err := scheduler.Reserve(r.ctx, post, scheduler.MaxWait(time.Minute))
-			assert.ErrorAs(t, err, new(*policy.LimitedError))
-		})
-		synctest.Wait()
-		post.turn(paused)
-		hooks.Reroute(old)
-		cancel()
-		waiters.Wait()
-		r.drain()
-		assert.Zero(t, r.now())
-	})
-}
-
-func TestObserveAtChargesAndPausesTheRightPlace(t *testing.T) {
-	onRig(t, func(t *testing.T, r *rig) {
-		shared, own := hourly(100), hourly(100)
-		api := r.Endpoint("api", shared)
-		guessed, actual := api.Endpoint("guessed", policy.NewTracker()), api.Endpoint("actual", policy.NewTracker(), own)
-		post := newSignpost(guessed)
-		probe := r.reserve(r.ctx, post)
-		r.queueReservation(post, "follows")
-		r.queueReservation(guessed, "stays")
-
-		post.turn(actual)
-		require.Equal(t, time.Minute, hooks.ObserveAt(probe, actual, retryAfter(time.Minute)))
-		probe.Release()
-		r.drain()
-		assert.Equal(t, seconds(0), r.started("stays"))
-		assert.Equal(t, seconds(60), r.started("follows"))
-		assert.EqualValues(t, 3, spentOf(shared))
-		assert.EqualValues(t, 2, spentOf(own))
 	})
 }
 

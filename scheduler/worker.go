@@ -74,7 +74,7 @@ func (s *Scheduler) nextLocked() (r *run) {
 // policy panicked, which fails the job.
 func (s *Scheduler) startLocked(j *job) *run {
 	r, now, sent := s.runs[s.running], s.now, s.now
-	if j.reserved() && !j.terms.loan.prompt {
+	if j.reserved() {
 		sent = quota.Forever
 	}
 	err := r.permit.Take(now, sent, quota.Forever)

@@ -31,7 +31,11 @@ func (p *Permit) Open(stage *Stage, costs []quota.Cost) {
 		p.claim.Costs, p.claim.Slotless, p.within = costs, false, nil
 	}
 	p.claim.Cost, p.varied = 1, costs != nil || stage.priced
+	p.claim.LastCall = quota.Forever
 }
+
+// SetLastCall sets the claim's LastCall, which Open leaves at Forever.
+func (p *Permit) SetLastCall(t quota.Instant) { p.claim.LastCall = t }
 
 // Nest makes the work part of a running job whose path is within. It takes no
 // second slot there and, if paid, is not charged there at all.

@@ -166,6 +166,18 @@ func (s *Stage) Exhausted(holders []*Stage) bool {
 	return false
 }
 
+// GatedBeyond reports whether the path from s has a gate that the path from holder lacks.
+func (s *Stage) GatedBeyond(holder *Stage) bool {
+	for ; s != nil; s = s.Parent {
+		for _, l := range s.links {
+			if l.Meter.slots() > 0 && !holder.Has(l.Meter) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // SlotsHeldBy counts the meters on the path from s in which a job on the path
 // from holder has a slot.
 func (s *Stage) SlotsHeldBy(holder *Stage) (n int) {

@@ -23,6 +23,12 @@ func (l *List[T, F]) Next(e *T) *T {
 	return field.Links(e).next
 }
 
+// Prev returns the element before e, or nil.
+func (l *List[T, F]) Prev(e *T) *T {
+	var field F
+	return field.Links(e).prev
+}
+
 // Push adds e, which must not be in a list of this kind, at the back.
 func (l *List[T, F]) Push(e *T) {
 	var field F

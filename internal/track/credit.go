@@ -1,45 +1,25 @@
 package track
 
-import "github.com/sluice/sluice/quota"
+import "slices"
 
-const (
-	// maxLows bounds the answers that one quota remembers.
-	maxLows = 32
-
-	// ceilingTrips is how many round trips the best second bound is kept for. Later
-	// answers of a staggered burst overlap more, and would hold back its last requests.
-	ceilingTrips = 3
-)
-
-// credit works out how much of one quota is sure to be left, from answers that
-// may come in any order. It has two bounds and uses the better:
+// credit works out how much of a quota is sure to be left, from answers that may come in
+// any order. It has two lower bounds, and uses the better:
 //
-//   - One of the recent answers was counted last, so the lowest of them, less
-//     what has not been answered, is left.
-//   - Any answer, less every request that may have been counted after it, is left.
-//
-// An answer is recent until a request sent after it came has been answered too.
+//   - One of the recent answers was counted last. So the lowest of them, less the cost
+//     of all that is unanswered, is left. An answer is recent until a request that was
+//     sent after it came has been answered too.
+//   - Any answer, less every request that may have been counted after it, is left. That
+//     holds only while nobody else spends, so it never counts for more than the lowest answer.
 type credit struct {
-	lows   []low  // recent answers that no later one undercuts, so lowest first
-	newest uint64 // the order of the last-sent request that was answered
+	sent, landed int64 // running totals of our costs
 
-	ceiling     int64 // the best second bound, plus the account's sent
-	ceilingCame uint64
-	ceilingKept quota.Instant // until when, unless an answer disproves it
+	lows   []low  // the recent answers that no later one undercuts, so lowest first
+	newest uint64 // the order of the last-sent request that has been answered
 
-	unheard     int64 // cost that landed with no reading, and no answer since covers
+	ceiling int64 // the best second bound, plus sent
+
+	unheard     int64 // cost that landed with no reading, and that no answer since covers
 	unheardCame uint64
-
-	// Answers that may be of the window before: their cost, and the lowest of them.
-	doubted, doubtedLeft int64
-	doubtedCame          uint64
-
-	// settled is the best second bound that no answer has disproved, however old.
-	// With nothing in the air it
-	// spares the credit from being charged twice for answers that were lost.
-	settled int64
-
-	supply int64 // the credit, plus the account's sent
 }
 
 type low struct {
@@ -47,71 +27,53 @@ type low struct {
 	left int64
 }
 
-func (c *credit) lowest() int64 { return c.lows[0].left }
+// charge is what one request owes one quota.
+type charge struct {
+	cost   int64
+	stated bool  // the job said so, or the server did
+	before int64 // the credit's landed when it was sent
+	lowest int64 // the lowest recent answer then, or -1
+}
 
-// left returns the credit. No refund lifts it above what the server said.
-func (c *credit) left(a *account) int64 {
-	left := c.supply - a.sent
-	if a.sent == a.landed {
-		left = max(left, c.settled-a.sent)
+// lowest returns the least that a recent answer said was left, or -1 if there is none.
+func (c *credit) lowest() int64 {
+	if len(c.lows) == 0 {
+		return -1
 	}
-	return min(left, c.lowest())
+	return c.lows[0].left
+}
+
+func (c *credit) inAir() int64 { return c.sent - c.landed }
+
+func (c *credit) left() int64 {
+	first := c.lowest() - c.inAir() - c.unheard
+	second := min(c.ceiling-c.sent, c.lowest())
+	return max(first, second)
 }
 
 // miss notes cost that landed without telling what was left.
 func (c *credit) miss(cost int64, came uint64) {
-	c.unheard, c.unheardCame = min(c.unheard+cost, maxAmount), came
+	c.unheard = min(c.unheard+cost, maxAmount)
+	c.unheardCame = came
 }
 
-// doubt notes answers that may have been counted before the quota refilled.
-func (c *credit) doubt(cost, left int64, came uint64) {
-	if c.doubted == 0 || left < c.doubtedLeft {
-		c.doubtedLeft = left
-	}
-	c.doubted, c.doubtedCame = min(c.doubted+cost, maxAmount), came
-}
-
-// restart forgets the answers so far, because the quota has refilled since.
-func (c *credit) restart() { c.lows, c.ceilingCame, c.ceilingKept = c.lows[:0], 0, quota.Always }
-
-func (c *credit) add(s *sample) {
-	c.newest = max(c.newest, s.order)
+// add takes in an answer. If it is known to have been counted after all the others, it
+// replaces them.
+func (c *credit) add(a *answer, latest bool) {
+	c.newest = max(c.newest, a.order)
 	if c.unheardCame <= c.newest {
 		c.unheard = 0
 	}
-	if c.doubtedCame <= c.newest {
-		c.doubted = 0
-	}
-	ceiling := s.left + s.before + s.cost
-	if n := len(c.lows); n == 0 || s.left+s.before+s.overlap-c.settled < 0 || s.order >= c.lows[n-1].came && ceiling-c.settled > 0 {
-		c.settled = ceiling
-	}
-	stale := s.now >= c.ceilingKept || s.refused || c.settled-c.ceiling < 0
-	if c.ceilingCame <= c.newest && stale || ceiling-c.ceiling >= 0 {
-		c.ceiling, c.ceilingCame, c.ceilingKept = ceiling, s.came, s.now.Add(ceilingTrips*s.trip)
+	ceiling := a.left + a.before + a.cost
+	disproved := c.ceiling-c.sent > a.left && a.order == c.newest
+	if len(c.lows) == 0 || ceiling > c.ceiling || disproved {
+		c.ceiling = ceiling
 	}
 
-	from, to := 0, len(c.lows)
-	for from < to && c.lows[from].came <= c.newest {
-		from++
-	}
-	for from < to && c.lows[to-1].left >= s.left {
-		to--
-	}
-	c.lows = c.lows[:copy(c.lows, c.lows[from:to])]
-	if len(c.lows) == maxLows {
-		c.lows[maxLows-1].came = s.came // keeping a lower answer for longer is safe
+	c.lows = slices.DeleteFunc(c.lows, func(l low) bool { return latest || l.came <= c.newest || l.left >= a.left })
+	if len(c.lows) == maxQuotas {
+		c.lows[maxQuotas-1].came = a.came // keeping a lower answer for longer is safe
 		return
 	}
-	c.lows = append(c.lows, low{s.came, s.left})
-}
-
-func (c *credit) recount(a *account) {
-	// Doubted answers can be believed or charged as unanswered, whichever leaves more.
-	left := max(c.lowest()-c.doubted, min(c.lowest(), c.doubtedLeft)) - (a.sent - a.landed) - c.unheard
-	// The second bound assumes that nobody else spends. A lower answer disproves that.
-	if second := c.ceiling - a.sent; second <= c.lowest() {
-		left = max(left, second)
-	}
-	c.supply = left + a.sent
+	c.lows = append(c.lows, low{a.came, a.left})
 }

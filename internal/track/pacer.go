@@ -1,153 +1,184 @@
 package track
 
 import (
+	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/sluice/sluice/quota"
 )
 
-const (
-	// The refusals that the first overshoot costs are the requests then in the
-	// air. These keep that few for a small limit, and still let ten thousand
-	// requests go within eighteen round trips.
-	firstWidth = 14
-	firstTrips = 4 // before it widens
-	widthCurve = 420
+// setback is a refusal that no ledger can time, or a failure.
+type setback struct {
+	sentAt, now quota.Instant
+	wait        time.Duration // what the server asked for, or 0
+	refused     bool          // it may be a limit's doing
+	unavailable bool          // it may be an outage
+	certain     bool          // it is no accident
+}
 
-	// Refusals come back quickly, so a request this old has probably been accepted.
-	presumeAfter = 250 * time.Millisecond
-
-	// Fewer requests than this between refusals are no sign of a window.
-	leastBatch = 8
-
-	undershoot = 0.9
-	maxCalm    = 4096
-)
-
-// pacer finds the pace of a server that does not say what is left.
-//
-// It widens the number of requests in the air until one is refused. The server
-// has nothing left at each refusal, so what it accepted between two of them, over
-// the time between them, is its rate. The pacer then starts just under that rate
-// and speeds up, the more gently the more requests the measure rests on.
-//
-// A long dry spell followed by a whole batch is a window instead. Spacing requests
-// out would only lengthen it, so they go in a burst that narrows towards its end.
+// pacer finds what a server allows from its setbacks alone.
 type pacer struct {
-	accepted int64  // since the last round of refusals
-	presumed int64  // requests in the air that no longer count as such
-	round    uint64 // refusals of requests of a lower order are old news
-	struck   bool
+	accepted history // when requests were sent, less those that were set back
+	run      int64   // how many of them were sent since the last wall fell
+	served   bool
 
-	from     quota.Instant // when the measure began; Forever if there is none
-	measured int64         // accepted since then
+	doubt      float64 // setbacks that acceptances have not made up for
+	doubtSince quota.Instant
+	flaky      bool // some have been made up for
 
-	dry   bool  // the latest refusals outlasted the first backoff
-	batch int64 // what the last window allowed; 0 if there are no windows
-
-	gap  time.Duration // between requests at the measured rate; 0 if there is none
-	calm float64       // how many requests it takes to double the pace
-	next quota.Instant
-
-	noise noise
+	wall     wall
+	schedule schedule
+	crowd    crowd
 }
 
-func newPacer() pacer { return pacer{from: quota.Forever, next: quota.Always} }
+// wall is a time in which the server accepts nothing.
+type wall struct {
+	stands  bool
+	began   quota.Instant // when the first request that met it was sent
+	dry     quota.Instant // the latest moment at which it is known to have stood
+	noticed quota.Instant // requests sent before this tell nothing new
+	fell    quota.Instant
+	probeAt quota.Instant
+	probe   quota.Instant // when the request that is testing it was sent, or Forever
+	quiet   time.Duration // the silence that shows a probe to have got through
+	run     int64
 
-// room returns when one more request may be in the air.
-func (p *pacer) room(fs *flights) quota.Instant {
-	if p.gap > 0 || fs.flying-p.presumed < p.width() {
-		return quota.Always
-	}
-	return fs.lastSent().Add(presumeAfter)
+	told, refused, unavailable bool
 }
 
-func (p *pacer) width() int64 {
-	n := min(p.accepted+p.presumed, 1<<24)
-	if n < p.batch {
-		return (p.batch - n + 1) / 2
-	}
-	if p.batch > 0 {
-		return 1 + (n-p.batch)/8
-	}
-	if p.struck {
-		// Quickly to a few, for a bucket that filled during the pause, and then slowly,
-		// since the next refusal too takes all that are in the air.
-		return 2 + min(n/3, 4) + n/24 + n*n/(32*widthCurve)
-	}
-	past := max(n-firstTrips*firstWidth, 0)
-	return firstWidth + min(past*past/widthCurve, n+n/2)
+func newPacer() pacer {
+	return pacer{wall: wall{noticed: quota.Always, fell: quota.Always, probe: quota.Forever}, schedule: schedule{since: quota.Forever}}
 }
 
-// take must come before the request is launched. free is when the last answer
-// came or the last pause ended.
-func (p *pacer) take(now, free quota.Instant, fs *flights) {
-	if p.gap == 0 && fs.flying-p.presumed >= p.width() {
-		p.presumed = fs.flying
-	}
-	if !p.struck {
-		return
-	}
-	if p.accepted <= 1 {
-		p.dry = p.gap == 0 && p.from != quota.Forever && now.Sub(p.from) >= 2*firstPatience
-	}
-	if fs.flying == 0 && now.Sub(max(p.next, free)) > max(2*firstPatience, p.gap) {
-		p.from = quota.Forever // time spent idle says nothing of the server
-	}
-	if p.gap == 0 {
-		p.next = now
-		return
-	}
-	x := float64(p.accepted) / p.calm
-	gap := times(p.gap, 1/(undershoot+x*x))
-	// Counting from when it was due keeps a late timer from slowing the pace.
-	p.next = max(p.next, now.Add(-min(gap/2, time.Millisecond))).Add(gap)
-	if x > 8 {
-		p.gap, p.from = 0, quota.Forever
-	}
-}
-
-// pass notes a request that landed without being refused.
-func (p *pacer) pass(order uint64, fs *flights) {
-	p.presumed = min(p.presumed, fs.flying)
-	p.noise.pass()
-	if order >= p.round {
-		p.accepted++
-		p.measured++
-	}
-}
-
-// refuse begins a round of refusals that no reading explains. It returns a better
-// time to resume than the usual backoff, or Forever.
-func (p *pacer) refuse(now quota.Instant, came uint64, told bool) quota.Instant {
-	going, flaky := p.accepted > 0, false
-	p.noise.refusals++
-	enough := int64(2)
-	if told {
-		enough = leastBatch // the server's own pauses serve well enough for a few requests
-	} else if p.dry {
-		enough = 1
-	}
+// assess adds to h how long the pacer holds a job.
+func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
+	w, s := &p.wall, &p.schedule
+	until := quota.Always
+	proven := s.size > 0 && s.walls >= convincing
 	switch {
-	case p.from == quota.Forever:
-		p.from, p.measured, p.gap, p.batch = now, 0, 0, 0
-	case p.dry && p.accepted >= leastBatch, p.batch > 0 && p.accepted >= p.batch/2:
-		p.batch, p.from, p.measured = max(p.measured, leastBatch), now, 0
-	case going && p.measured >= enough:
-		p.batch, p.gap = 0, now.Sub(p.from)/time.Duration(p.measured)
-		p.calm = min(3*float64(p.measured), maxCalm)
-		p.from, p.measured = now, 0
-		if flaky = p.noise.explains(p.gap); flaky {
-			p.from, p.gap = quota.Forever, 0
+	case w.stands && w.probe != quota.Forever && !c.Slotless:
+		until = w.probe.Add(w.quiet)
+	case w.stands:
+		until = w.probeAt
+		proven = proven && until.Sub(w.began) <= 2*s.long
+	case s.size > 0:
+		until = s.next(&p.accepted)
+	case s.candidate > 0 && p.run >= s.candidate && p.run < s.candidate+convincing && !c.Slotless:
+		// The last wall came here, so this part of the run goes one request at a time.
+		until = fs.lastSent().Add(w.quiet)
+	}
+	if proven {
+		h.firm = max(h.firm, until)
+	} else {
+		h.guess = max(h.guess, until)
+	}
+	if !c.Slotless {
+		h.guess = max(h.guess, p.crowd.next(fs))
+	}
+}
+
+func (p *pacer) take(now quota.Instant) {
+	w := &p.wall
+	if w.stands && now >= w.probe.Add(w.quiet) {
+		p.fall(w.probe)
+	}
+	if w.stands {
+		w.probe = min(w.probe, now)
+	} else {
+		p.schedule.take(now, p.run, &p.accepted)
+	}
+	p.schedule.since = min(p.schedule.since, now)
+	p.accepted.add(now, 1)
+	p.run++
+}
+
+// withdraw takes back a request that the server did not accept.
+func (p *pacer) withdraw(sentAt quota.Instant) {
+	p.accepted.remove(sentAt)
+	if sentAt >= p.wall.fell {
+		p.run--
+	}
+	if sentAt == p.wall.probe {
+		p.wall.probe = quota.Forever
+	}
+}
+
+func (p *pacer) accept(sentAt quota.Instant) {
+	p.served = true
+	p.crowd.accept(sentAt)
+	if p.wall.stands && sentAt >= p.wall.noticed {
+		p.fall(sentAt)
+	}
+	if p.doubt > 0 && sentAt >= p.doubtSince {
+		p.doubt = max(p.doubt-forgiveness, 0)
+		p.flaky = p.flaky || p.doubt == 0
+	}
+}
+
+// fall ends the wall, since a request that was sent at the given time got through.
+func (p *pacer) fall(at quota.Instant) {
+	w := &p.wall
+	after := p.accepted.since(at - 1)
+	w.run, p.run = p.run-after, after
+	w.stands, w.fell, w.probe = false, at, quota.Forever
+	if w.refused && w.run > 0 {
+		p.schedule.learn(w, p.accepted.timeOf(after+max(p.schedule.size, 1)), p.accepted.timeOf(after+w.run), p.accepted.timeOf(after+1))
+	}
+	p.schedule.mark, p.schedule.opened, p.schedule.idle = w.dry, at, false
+	p.accepted.keep(4 * max(w.run, p.schedule.size) + after)
+}
+
+// setBack takes in a setback, and reports whether it raised a wall.
+func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
+	w := &p.wall
+	p.withdraw(b.sentAt)
+	if b.sentAt < w.noticed {
+		return false
+	}
+	if !w.stands {
+		if !p.convinced(b) || b.refused && p.schedule.walls == 0 && p.crowd.explains(b, fs) {
+			return false
 		}
+		*w = wall{stands: true, began: b.sentAt, fell: w.fell, probe: quota.Forever}
+		p.doubt, raised = 0, true
 	}
-	p.dry = false
-	p.struck, p.accepted, p.presumed, p.round = true, 0, 0, came
-	if p.next = now; !told {
-		p.next = now.Add(p.gap)
+	w.noticed = b.now
+	w.dry = b.sentAt.Add(max(b.wait-time.Second, 0)) // a wait is rounded up
+	w.quiet = max(silence, 2*b.now.Sub(b.sentAt))
+	w.told, w.refused, w.unavailable = b.wait > 0, b.refused, b.unavailable
+	w.probeAt = b.now.Add(p.probeWait(b))
+	return raised
+}
+
+// convinced weighs a setback, and reports whether it is more than a stray one.
+func (p *pacer) convinced(b *setback) bool {
+	if p.doubt == 0 {
+		p.doubtSince = b.sentAt
 	}
-	if going && p.gap > 0 || flaky {
-		return now.Add(2 * p.gap)
+	p.doubt++
+	s := &p.schedule
+	expected := s.size > 0 || s.candidate > 0 && p.run <= s.candidate+1 || p.crowd.width > 0
+	return b.certain || p.doubt > convincing-1 || b.refused && expected && !p.flaky
+}
+
+// probeWait returns how long to wait before the wall is tested again.
+func (p *pacer) probeWait(b *setback) time.Duration {
+	if b.wait > 0 {
+		return max(b.wait, p.schedule.gap())
 	}
-	return quota.Forever
+	// Each probe adds a part to the time already waited. The longer the run that is at
+	// stake, the more a late probe costs beside a refused one.
+	step := probeBalance / (probeBalance + math.Sqrt(float64(max(p.run, p.schedule.size, 0))))
+	wait := scale(b.now.Sub(p.wall.began), step)
+	if b.refused {
+		wait = p.schedule.probeWait(b.now, wait, step, &p.wall, &p.accepted)
+	} else {
+		wait = max(wait, firstProbe)
+	}
+	expected := b.refused && b.now.Sub(p.wall.began) < 2*p.schedule.long
+	if !p.served || b.unavailable && !expected {
+		wait = min(wait, healthProbe)
+	}
+	return wait - scale(wait, jitter*rand.Float64()*step)
 }

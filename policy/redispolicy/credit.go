@@ -57,7 +57,7 @@ type heard struct {
 // observe passes a report to the credit counters, adding one for each new unit.
 func (m *member) observe(now quota.Instant, c *quota.Claim, e *quota.Event, r *receipt) {
 	if !e.Nearest { // the readings describe a quota below this one
-		e = &quota.Event{Report: quota.Report{Throttled: e.Report.Throttled}}
+		e = &quota.Event{Report: quota.Report{Throttled: e.Report.Throttled, Unavailable: e.Report.Unavailable}}
 	}
 	for _, q := range e.Report.Readings {
 		if q.HasRemaining {
@@ -109,7 +109,7 @@ func (t *tally) hear(now quota.Instant, e *quota.Event, local tracker, mark, own
 			left, wait, found = min(n, maxAmount), max(wait, untilReset(q, e.Time)), true
 		}
 	}
-	if !found && e.Report.Throttled {
+	if !found && (e.Report.Throttled || e.Report.Unavailable) {
 		return
 	}
 	if t.spent.heard == nil {

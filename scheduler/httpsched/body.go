@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/scheduler"
@@ -24,49 +23,45 @@ const (
 // context has ended.
 type heldBody struct {
 	io.ReadCloser
-	once   sync.Once
-	seat   *seat
-	held   *scheduler.Reservation
-	cancel context.CancelFunc // may be nil
-	stop   func() bool        // may be nil
+	release func() // safe to call again
 }
 
-func hold(ctx context.Context, body io.ReadCloser, s *seat, held *scheduler.Reservation, cancel context.CancelFunc) io.ReadCloser {
-	b := &heldBody{ReadCloser: body, seat: s, held: held, cancel: cancel}
-	if ctx.Done() != nil {
-		b.stop = context.AfterFunc(ctx, held.Release)
-	}
-	return b
+// hold returns a body that finishes held, with failure as its outcome. cancel may be nil.
+func hold(ctx context.Context, body io.ReadCloser, held *scheduler.Reservation, failure error, cancel context.CancelFunc) io.ReadCloser {
+	stop := context.AfterFunc(ctx, func() { held.Finish(failure) })
+	return &heldBody{body, func() {
+		stop()
+		held.Finish(failure)
+		if cancel != nil {
+			cancel()
+		}
+	}}
 }
 
 func (b *heldBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil {
-		b.once.Do(b.release)
+		b.release()
 	}
 	return n, err
 }
 
 func (b *heldBody) Close() error {
-	defer b.once.Do(b.release)
+	defer b.release()
 	return b.ReadCloser.Close()
 }
 
-func (b *heldBody) release() {
-	b.held.Release()
-	if b.stop == nil || b.stop() {
-		b.seat.vacate(b.held)
-	}
-	if b.cancel != nil {
-		b.cancel()
-	}
-}
-
-// discard reads a short body to its end, so that the connection can be used again.
-func discard(resp *http.Response) {
+// keep frees the connection of a response, and returns it with its body in memory. It
+// returns nil if the body is too long or too slow for that.
+func keep(resp *http.Response) *http.Response {
 	defer impatiently(resp.Body).Stop()
-	_, _ = io.CopyN(io.Discard, resp.Body, maxErrorBody)
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody+1))
 	_ = resp.Body.Close()
+	if err != nil || len(body) > maxErrorBody {
+		return nil
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp
 }
 
 // impatiently closes a body that stalls, which ends any Read of it.

@@ -8,22 +8,22 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-// wishes is what a request's context asks for.
-type wishes struct {
-	options []scheduler.JobOption
-	target  scheduler.Target
+// requestOptions is what a request's context asks for.
+type requestOptions struct {
+	job    []scheduler.JobOption
+	target scheduler.Target
 }
 
-type wishesKey struct{}
+type requestOptionsKey struct{}
 
 // ContextWith returns a context whose requests have opts, on top of any that ctx
 // gives them: [scheduler.Priority], a cost, [scheduler.MaxWait], or a timeout for
 // each attempt in the queue or after it. [scheduler.Retry] does not apply; see
 // [WithAttempts].
 func ContextWith(ctx context.Context, opts ...scheduler.JobOption) context.Context {
-	w, _ := ctx.Value(wishesKey{}).(wishes)
-	w.options = slices.Concat(w.options, opts)
-	return context.WithValue(ctx, wishesKey{}, w)
+	asked, _ := ctx.Value(requestOptionsKey{}).(requestOptions)
+	asked.job = slices.Concat(asked.job, opts)
+	return context.WithValue(ctx, requestOptionsKey{}, asked)
 }
 
 // ContextWithTarget returns a context whose requests queue at to, for a quota that
@@ -32,21 +32,21 @@ func ContextWith(ctx context.Context, opts ...scheduler.JobOption) context.Conte
 // another host does not go to it.
 func ContextWithTarget(ctx context.Context, to scheduler.Target) context.Context {
 	must(to != nil, "ContextWithTarget: to is nil")
-	w, _ := ctx.Value(wishesKey{}).(wishes)
-	w.target = to
-	return context.WithValue(ctx, wishesKey{}, w)
+	asked, _ := ctx.Value(requestOptionsKey{}).(requestOptions)
+	asked.target = to
+	return context.WithValue(ctx, requestOptionsKey{}, asked)
 }
 
-func wishesOf(req *http.Request) wishes {
-	w, _ := req.Context().Value(wishesKey{}).(wishes)
-	if w.target != nil {
+func requestOptionsOf(req *http.Request) requestOptions {
+	asked, _ := req.Context().Value(requestOptionsKey{}).(requestOptions)
+	if asked.target != nil {
 		first := req
 		for first.Response != nil && first.Response.Request != nil {
 			first = first.Response.Request
 		}
 		if hostOf(first.URL) != hostOf(req.URL) {
-			w.target = nil
+			asked.target = nil
 		}
 	}
-	return w
+	return asked
 }

@@ -4,77 +4,87 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"time"
 
-	"github.com/sluice/sluice/internal/transit"
+	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/scheduler"
 )
-
-var hooks = transit.Scheduler.(transit.Hooks[scheduler.Target, scheduler.JobOption, *scheduler.Reservation])
 
 // exchange is one call of RoundTrip.
 type exchange struct {
 	t      *Transport
 	req    *http.Request
-	to     scheduler.Target
-	router *router // nil if the context named the target
-	custom bool    // as in Transport, for this request's path
-	tries  tries
+	visit  visit
+	custom bool // as in Transport, for this request's path
+
+	attempts int
+	answer   answer         // the latest attempt's
+	kept     *http.Response // its response, in memory, while the next attempt waits
 
 	// These are what the exchange must free, unless it has handed them on.
-	body     io.ReadCloser // the request's
-	seat     *seat
-	held     *scheduler.Reservation
-	released bool            // held was, with its answer
-	timed    context.Context // the attempt's, if it has a timeout
-	cancel   context.CancelFunc
-	resp     *http.Response
+	body   io.ReadCloser // the request's
+	held   *scheduler.Reservation
+	timed  context.Context // the attempt's, if it has a timeout
+	cancel context.CancelFunc
+	resp   *http.Response
 }
 
-func (x *exchange) run(opts []scheduler.JobOption) (resp *http.Response, err error) {
-	ctx := x.req.Context()
-	for x.held, err = hooks.Reserve(ctx, &x.seat.first, x.to, opts); err == nil; {
-		var result outcome
-		var singledOut bool
-		if err = x.send(); err == nil {
-			result, singledOut = x.observe()
-		} else {
-			result = outcomeOf(ctx, err)
+func (x *exchange) run(opts []scheduler.JobOption) (*http.Response, error) {
+	ctx, to := x.req.Context(), x.visit.movable
+	var err error
+	x.held, err = scheduler.Reserve(ctx, to, opts...)
+	for err == nil {
+		next := x.attempt()
+		if !next.again || !x.mayRepeat(next.backoff) {
+			return x.deliver()
 		}
-		backoff, again := x.tries.next(x.req, result, singledOut, x.t.attempts)
-		if !again || !x.rewind() {
-			if err != nil {
-				return nil, err
-			}
-			return x.deliver(), nil
-		}
+		x.kept = nil
 		if x.resp != nil {
-			discard(x.resp)
-			x.resp = nil
+			x.kept, x.resp = keep(x.resp), nil
 		}
 		x.stopTimeout()
-		if x.tries.suspect() {
-			hooks.StepBack(x.held)
+		if next.stepBack {
+			x.held.StepBack()
 		}
-		x.held, err = x.held.Retry(ctx, x.to, backoff)
+		x.held, err = x.held.Retry(ctx, to, next.backoff)
 	}
-	return nil, err
+	return x.fallBack(err)
+}
+
+// attempt sends the request once, and tells the directory and the policies what came of it.
+func (x *exchange) attempt() verdict {
+	x.attempts++
+	a := &x.answer
+	*a = answer{sent: time.Now()}
+	err := x.send()
+	a.heard, a.parsedAt = time.Now(), x.held.Now()
+	if err == nil {
+		a.readResponse(&x.t.config, x.resp)
+	} else {
+		a.readError(err)
+	}
+	if err != nil && (a.final || x.req.Context().Err() != nil) {
+		return verdict{} // the fault is not the server's
+	}
+	return x.t.directory.hear(&x.visit, a, x.held)
 }
 
 // send makes one attempt, and sets resp unless it fails.
 func (x *exchange) send() error {
 	req, ctx := x.req, x.req.Context()
-	timeout, traced := hooks.RunTimeout(x.held), x.custom || len(x.t.documented) > 0
+	timeout := x.held.RunTimeout()
 	if timeout > 0 {
 		ctx, x.cancel = context.WithTimeoutCause(ctx, timeout, scheduler.ErrRunTimeout)
 		x.timed = ctx
 	}
-	if traced {
-		x.seat.traced = trace(ctx, req, x.held)
-		req = &x.seat.traced.req
-		req.Body = x.body
-	} else if replayed := x.tries.made() && x.body != nil; timeout > 0 || replayed {
+	hasWindows := x.custom || len(x.t.documented) > 0
+	if hasWindows {
+		ctx = traced(ctx, x.held)
+	}
+	if timeout > 0 || hasWindows || x.attempts > 1 {
 		req = req.WithContext(ctx)
 		req.Body = x.body
 	}
@@ -95,30 +105,16 @@ func (x *exchange) send() error {
 	return nil
 }
 
-// observe tells the policies of the answer, unless it singles out this request: one
-// that keeps being refused among others that succeed says nothing of the quota. If it
-// was the quota after all, the next refusal is believed.
-func (x *exchange) observe() (result outcome, singledOut bool) {
-	report, result := x.t.read(x.resp, hooks.Now(x.held))
-	if x.router == nil {
-		x.held.Observe(report)
-		return result, false
+// mayRepeat reports whether the request can be sent again after backoff. If so, it has got
+// the request's body afresh.
+func (x *exchange) mayRepeat(backoff time.Duration) bool {
+	if x.answer.final || x.attempts == x.t.attempts || !safeToRepeat(x.req, &x.answer) {
+		return false
 	}
-	serving := x.router.account.serving.Load()
-	if serving == report.Throttled {
-		serving = x.router.account.serving.Swap(!report.Throttled)
+	// This attempt's result says more than a timeout would.
+	if deadline, ok := x.req.Context().Deadline(); ok && time.Until(deadline) <= backoff {
+		return false
 	}
-	if singledOut = serving && x.tries.suspect() && !report.Global && isUnexplained(&report); !singledOut {
-		x.released = x.router.observe(x.held, x.resp, &report, result == final && !x.lasting())
-	}
-	return result, singledOut
-}
-
-// lasting reports whether the attempt must last as long as the response's body.
-func (x *exchange) lasting() bool { return x.custom || x.cancel != nil }
-
-// rewind gets the request's body afresh, and reports whether it could.
-func (x *exchange) rewind() bool {
 	if x.req.Body == nil || x.req.Body == http.NoBody {
 		return true
 	}
@@ -132,18 +128,46 @@ func (x *exchange) rewind() bool {
 	return err == nil
 }
 
-// deliver hands the response to the caller, and with it whatever must last as long
-// as its body.
-func (x *exchange) deliver() *http.Response {
+// deliver hands the latest attempt's result to the caller, and with a response whatever
+// must last as long as its body.
+func (x *exchange) deliver() (*http.Response, error) {
 	resp := x.resp
 	x.resp = nil
+	if resp == nil {
+		return nil, x.answer.err
+	}
 	// After a 101 the body is the connection, and no longer part of the request.
 	empty := resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols
-	if !empty && x.lasting() {
-		resp.Body = hold(cmp.Or(x.timed, x.req.Context()), resp.Body, x.seat, x.held, x.cancel)
+	if !empty && (x.custom || x.cancel != nil) {
+		resp.Body = hold(cmp.Or(x.timed, x.req.Context()), resp.Body, x.held, x.answer.failure(), x.cancel)
 		x.held, x.cancel = nil, nil
 	}
-	return resp
+	return resp, nil
+}
+
+// fallBack returns what the caller gets when an attempt has failed in the queue with err.
+// If time ran out while it waited for the server to recover, the server's last word says
+// more than that.
+func (x *exchange) fallBack(err error) (*http.Response, error) {
+	_, limited := errors.AsType[*policy.LimitedError](err)
+	ranOut := errors.Is(err, errGivenUp) || errors.Is(err, context.DeadlineExceeded) && !limited
+	switch {
+	case ranOut && x.kept != nil:
+		return x.kept, nil
+	case ranOut && x.answer.err != nil:
+		return nil, waitedOut{err, x.answer.err}
+	}
+	return nil, err
+}
+
+// waitedOut is the error of a request whose last attempt failed, and whose next never started.
+type waitedOut struct{ queue, attempt error }
+
+func (e waitedOut) Unwrap() []error { return []error{e.queue, e.attempt} }
+func (waitedOut) Timeout() bool     { return true }
+
+func (e waitedOut) Error() string {
+	return fmt.Sprintf("%v; the last attempt failed with: %v", e.queue, e.attempt)
 }
 
 func (x *exchange) stopTimeout() {
@@ -163,9 +187,6 @@ func (x *exchange) abandon() {
 	}
 	x.stopTimeout()
 	if x.held != nil {
-		if !x.released {
-			x.held.Release()
-		}
-		x.seat.vacate(x.held)
+		x.held.Finish(x.answer.failure())
 	}
 }

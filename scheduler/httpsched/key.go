@@ -1,12 +1,13 @@
 package httpsched
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"hash/maphash"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 )
 
@@ -34,27 +35,24 @@ func fingerprint(secret string) uint64 {
 // caller is where a request's credentials are, or the Key that stands for them.
 type caller struct {
 	Key
-	req *http.Request // nil if the user gave the key
+	req    *http.Request // nil if the user gave the key
+	tokens subjects
 }
 
-func (c *config) callerOf(req *http.Request) caller {
-	if c.key != nil {
-		return caller{Key: c.key(req)}
+func (t *Transport) callerOf(req *http.Request) caller {
+	if t.key != nil {
+		return caller{Key: t.key(req)}
 	}
-	return caller{Key{Name: hostOf(req.URL)}, req}
+	return caller{Key{Name: hostOf(req.URL)}, req, t.tokens}
 }
 
 // identity is a caller with nothing secret left in it.
 type identity struct {
 	name   string
 	secret uint64 // 0 if there is none
-
-	// rotates means that the secret is a token which does not say whose it is,
-	// and so may be the successor of another.
-	rotates bool
 }
 
-func (c caller) identity(hash func(string) uint64, tokens *subjects) identity {
+func (c caller) identity(hash func(string) uint64) identity {
 	id := identity{name: c.Name}
 	add := func(secret string) {
 		if secret != "" {
@@ -69,20 +67,35 @@ func (c caller) identity(hash func(string) uint64, tokens *subjects) identity {
 		switch {
 		case len(values) == 0:
 		case sameName(name, "Authorization"):
-			holder, rotates := holderOf(values[0], tokens)
-			id.rotates = rotates
-			add(holder)
+			add(holderOf(values[0], c.tokens))
 		case oneOf(name, keyHeaders):
 			add(strings.TrimSpace(values[0]))
 		}
 	}
-	for pair, rest := "", c.req.URL.RawQuery; rest != ""; {
-		pair, rest, _ = strings.Cut(rest, "&")
+	for pair := range strings.SplitSeq(c.req.URL.RawQuery, "&") {
 		if name, value, _ := strings.Cut(pair, "="); oneOf(name, keyParameters) {
 			add(value)
 		}
 	}
 	return id
+}
+
+const secretMark = " #"
+
+// label returns the caller's key in the scheduler. nameIn gives its name back.
+func (c caller) label() string {
+	id := c.identity(fingerprint)
+	if id.secret == 0 && !strings.Contains(id.name, secretMark) {
+		return id.name
+	}
+	return fmt.Sprintf("%s%s%016x", id.name, secretMark, id.secret)
+}
+
+func nameIn(label string) string {
+	if i := strings.LastIndex(label, secretMark); i >= 0 {
+		return label[:i]
+	}
+	return label
 }
 
 // Taking two holders for one only wastes quota, but taking one for many exceeds it.
@@ -95,12 +108,14 @@ var (
 	}
 	keyParameters = []string{"api_key", "apikey", "api-key", "access_token"}
 
-	// lastingKeys begin the API keys that are sent as tokens. Nothing renews those, so
-	// a second one is a second quota.
-	lastingKeys = []string{"sk-", "sk_", "ghp_", "github_pat_", "glpat-", "gsk_", "hf_"}
+	// A signature differs from one request to the next, so a signed request goes by who signed
+	// it. signatureParameters show that there is one, and signerParameters name the signer,
+	// most telling first.
+	signatureParameters = []string{"Signature", "oauth_signature", "oauth_nonce", "response", "mac"}
+	signerParameters    = []string{"Credential", "oauth_token", "oauth_consumer_key", "username", "keyId", "id", "token"}
 
-	// holderParameters name who signed a request, most telling first.
-	holderParameters = []string{"Credential", "oauth_token", "oauth_consumer_key", "username", "keyId", "id", "token"}
+	// signingSchemes put the signer before a colon, as in "SharedKey account:signature".
+	signingSchemes = []string{"SharedKey", "SharedKeyLite", "AWS", "OSS", "HMAC"}
 )
 
 func sameName(a, b string) bool { return len(a) == len(b) && (a == b || strings.EqualFold(a, b)) }
@@ -115,39 +130,35 @@ func oneOf(name string, names []string) bool {
 }
 
 // holderOf returns the part of an Authorization header that is the same in all of
-// one holder's requests.
-func holderOf(authorization string, tokens *subjects) (holder string, rotates bool) {
+// one holder's requests. Where that is in doubt it is the whole credential.
+func holderOf(authorization string, tokens subjects) string {
 	scheme, rest, found := strings.Cut(strings.TrimSpace(authorization), " ")
 	if !found {
-		return scheme, false
+		return scheme
 	}
 	rest = strings.TrimSpace(rest)
-	switch bearer := sameName(scheme, "Bearer"); {
-	case bearer && strings.HasPrefix(rest, "eyJ"):
-		if subject := tokens.of(rest); subject != "" {
-			return subject, false
-		}
-		return rest, true
-	case !bearer && strings.Contains(strings.TrimRight(rest, "="), "="):
-		return signerOf(rest), false
-	case bearer, sameName(scheme, "token"):
-		return rest, !isLasting(rest)
+	switch {
+	case sameName(scheme, "Bearer") && strings.HasPrefix(rest, "eyJ"):
+		return cmp.Or(tokens.of(rest), rest)
+	case sameName(scheme, "Bearer"):
+		return rest
+	case oneOf(scheme, signingSchemes) && strings.Contains(rest, ":"):
+		signer, _, _ := strings.Cut(rest, ":")
+		return signer
+	case parameter(rest, signatureParameters) != "":
+		signer, _, _ := strings.Cut(parameter(rest, signerParameters), "/") // AWS adds the date
+		return cmp.Or(signer, rest)
 	}
-	account, _, _ := strings.Cut(rest, ":") // as in "SharedKey account:signature"
-	return account, false
+	return rest
 }
 
-func isLasting(token string) bool {
-	return slices.ContainsFunc(lastingKeys, func(prefix string) bool { return token[0] == prefix[0] && strings.HasPrefix(token, prefix) })
-}
-
-// signerOf reads the parameters of a scheme such as Digest, OAuth 1 or AWS's.
-func signerOf(parameters string) string {
-	for _, wanted := range holderParameters {
-		for pair := range strings.SplitSeq(parameters, ",") {
+// parameter returns the value of the first of names in a list such as Digest's, OAuth 1's
+// or AWS's, or "".
+func parameter(list string, names []string) string {
+	for _, wanted := range names {
+		for pair := range strings.SplitSeq(list, ",") {
 			if name, value, _ := strings.Cut(strings.TrimSpace(pair), "="); sameName(name, wanted) {
-				signer, _, _ := strings.Cut(value, "/") // AWS adds the date
-				return signer
+				return value
 			}
 		}
 	}

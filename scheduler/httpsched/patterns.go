@@ -5,7 +5,6 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/policy"
 )
 
@@ -18,7 +17,6 @@ type patterns struct {
 type pattern struct {
 	text   string
 	policy policy.Policy
-	tracks bool // it has a tracker of its own
 }
 
 func (ps *patterns) add(text string, p policy.Policy) {
@@ -33,12 +31,7 @@ func (ps *patterns) add(text string, p policy.Policy) {
 		text = strings.ToUpper(head[:host]) + strings.ToLower(head[host:]) + strings.TrimSpace(text[path:])
 	}
 	ps.mux.Handle(text, http.NotFoundHandler()) // panics on a bad or conflicting pattern
-
-	added := &pattern{text: text, policy: p}
-	for _, link := range admit.Links(p) {
-		added.tracks = added.tracks || link.Meter.Kind.Tracks
-	}
-	ps.byText[text] = added
+	ps.byText[text] = &pattern{text, p}
 }
 
 // match returns the pattern that a request matches, or nil.

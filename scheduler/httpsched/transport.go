@@ -13,8 +13,8 @@ import (
 // is not shared with another.
 type Transport struct {
 	config
-	tree      tree
-	directory directory
+	directory *directory
+	tokens    subjects
 
 	// custom means that the user's policies are on every request's path, so they
 	// may need to know when it was written and when its body was closed.
@@ -37,7 +37,8 @@ func NewTransport(opts ...Option) *Transport {
 	if t.base == nil {
 		t.base = defaultBase()
 	}
-	t.tree = newTree(&t.config, &t.directory)
+	t.directory = newDirectory(&t.config)
+	t.tokens = newSubjects()
 	t.custom = t.parent != nil || t.build != nil
 	return t
 }
@@ -70,21 +71,21 @@ var (
 // it fails at once with an error that matches [context.DeadlineExceeded] and
 // [*policy.LimitedError].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	x := exchange{t: t, req: req, body: req.Body}
+	x := &exchange{t: t, req: req, body: req.Body}
 	defer x.abandon()
 	if req.URL == nil {
 		return nil, errNoURL
 	}
 
-	x.seat = seats.Get().(*seat)
-	wishes, opts := wishesOf(req), t.jobOptions
-	if wishes.options != nil {
-		opts = slices.Concat(opts, wishes.options)
+	asked, opts := requestOptionsOf(req), t.jobOptions
+	if asked.job != nil {
+		opts = slices.Concat(opts, asked.job)
 	}
-	if x.to, x.custom = wishes.target, true; x.to == nil {
-		x.router = &x.seat.router
-		x.router.open(t, req)
-		x.to, x.custom = x.router, t.custom || x.router.pattern != nil
+	if asked.target == nil {
+		x.visit.pattern = t.patterns.match(req)
 	}
+	x.custom = t.custom || asked.target != nil || x.visit.pattern != nil
+	t.directory.enter(&x.visit, req, t.callerOf(req), asked.target)
+	defer t.directory.leave(&x.visit)
 	return x.run(opts)
 }

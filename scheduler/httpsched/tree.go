@@ -2,115 +2,103 @@ package httpsched
 
 import (
 	"fmt"
-	"runtime"
-	"sync"
-	"sync/atomic"
-	"weak"
+	"time"
 
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/scheduler"
 )
 
 // tree is a transport's part of its scheduler: accounts, the buckets of each, and
-// under a bucket the user's patterns.
+// under a bucket the user's patterns. Saved state knows them by these names.
 type tree struct {
-	root     *scheduler.Endpoint
-	accounts *scheduler.Keyed
-	buckets  *scheduler.Nested
-	routes   *scheduler.Nested
+	buckets *scheduler.Nested
+	routes  *scheduler.Nested
 }
 
-// place names a target in a tree.
-type place struct {
+// address names a target in a tree.
+type address struct {
 	account  string
 	bucket   string
 	resource resource
 	pattern  *pattern
 }
 
-// guests counts the transports under each of the users' endpoints. Their names then
-// depend on nothing else in the process, and saved state finds them again.
-var guests sync.Map // weak.Pointer[scheduler.Endpoint] to *atomic.Int64
+// unheld is the key of the bucket that has no tracker, where requests go that are not
+// worth holding back.
+const unheld = "unheld"
 
-func nextGuest(e *scheduler.Endpoint) string {
-	key := weak.Make(e)
-	count, known := guests.LoadOrStore(key, new(atomic.Int64))
-	if !known {
-		runtime.AddCleanup(e, guests.Delete, any(key))
-	}
-	return fmt.Sprint(count.(*atomic.Int64).Add(1))
-}
-
-func newTree(c *config, d *directory) (t tree) {
-	parent, name := c.parent, "http"
-	if parent == nil {
-		parent = scheduler.New()
+func newTree(c *config) *tree {
+	var root *scheduler.Endpoint
+	if c.parent == nil {
+		root = scheduler.New().Endpoint("http", newUnanswered(maxUnanswered))
 	} else {
-		shared := parent.Endpoint(name)
-		parent, name = shared, nextGuest(shared)
+		root = c.parent.Endpoint("http").NextEndpoint(newUnanswered(maxUnanswered))
 	}
-	t.root = parent.Endpoint(name, newUnanswered(maxUnanswered))
 	// Saved state then finds a route's quota whichever credential comes to use it.
 	for text, p := range c.patterns.byText {
-		t.root.Endpoint("route").Endpoint(text, p.policy)
+		root.Endpoint("route").Endpoint(text, p.policy)
 	}
-	t.accounts = t.root.PerKey("host", func(label string) (policy.Policy, error) {
-		name := nameIn(label)
-		return c.accountPolicy(name, d.siteOf(name))
+	buckets := root.PerKey("host", c.accountPolicy).PerKey("bucket", func(keys []string) (policy.Policy, error) {
+		if keys[1] == unheld {
+			return nil, nil
+		}
+		return c.tracker(c.tuning...)
 	})
-	t.buckets = t.accounts.PerKey("bucket", c.tracker)
-	t.routes = t.buckets.PerKey("route", func(keys []string) (policy.Policy, error) {
+	routes := buckets.PerKey("route", func(keys []string) (policy.Policy, error) {
 		return c.patterns.byText[keys[2]].policy, nil
 	})
-	return t
+	return &tree{buckets, routes}
 }
 
-func (t *tree) target(p place) scheduler.Target {
-	bucket := p.bucket
-	if p.resource != (resource{}) {
-		bucket = fmt.Sprintf("%s%s%016x", bucket, secretMark, fingerprint(p.resource[0]+"/"+p.resource[1]))
+func (t *tree) target(a address) scheduler.Target {
+	bucket := a.bucket
+	if a.resource != (resource{}) {
+		bucket = fmt.Sprintf("%s%s%016x", bucket, secretMark, fingerprint(a.resource[0]+"/"+a.resource[1]))
 	}
-	if p.pattern == nil {
-		return t.buckets.For(p.account, bucket)
+	if a.pattern == nil {
+		return t.buckets.For(a.account, bucket)
 	}
-	return t.routes.For(p.account, bucket, p.pattern.text)
+	return t.routes.For(a.account, bucket, a.pattern.text)
 }
 
-func (c *config) accountPolicy(name string, s *site) (policy.Policy, error) {
-	ps := []policy.Policy{admit.Boundary, newUnanswered(maxUnansweredPerKey), newOutage(c.maxWait)}
-	if len(c.documented) > 0 {
-		ps = append(ps, policy.NewWindows(c.documented...), newGlobalPace(new(atomic.Bool)))
-	} else {
-		ps = append(ps, newGlobalPace(&s.perResource))
+// accountPolicy makes what applies to all of an account's buckets together. Its tracker
+// keeps the documented limits, and finds the pace of a global limit, which no bucket's can see.
+func (c *config) accountPolicy(label string) (policy.Policy, error) {
+	tracker, err := c.tracker()
+	if err != nil {
+		return nil, err
 	}
-	if c.build != nil {
-		p, err := c.build(name)
-		if err != nil {
-			return nil, err
-		}
-		if p != nil {
-			ps = append(ps, p)
-		}
+	ours := policy.Chain(policy.Boundary(), newUnanswered(maxUnansweredPerKey), tracker)
+	if c.build == nil {
+		return ours, nil
 	}
-	return policy.Chain(ps...), nil
+	theirs, err := c.build(nameIn(label))
+	if err != nil || theirs == nil {
+		return ours, err
+	}
+	return policy.Chain(ours, theirs), nil
 }
 
-// asPolicy is policy.New for a rule of ours, which needs no guard against panics.
-func asPolicy(single *admit.Single, kind *admit.Kind, rule admit.Rule) policy.Policy {
-	m := admit.MeterOf(single)
-	m.Kind, m.Rule = kind, rule
-	return single
-}
-
-// tracker makes a bucket's policy. The account enforces the documented limits over
-// all its buckets; a tracker has them to fill in what headers leave out.
-func (c *config) tracker([]string) (policy.Policy, error) {
+// tracker makes a tracker. A bucket's has the documented limits too, since they fill in
+// what headers leave out.
+func (c *config) tracker(tuning ...func(*policy.Tracker) error) (policy.Policy, error) {
 	t := policy.NewTracker(c.documented...)
-	for _, set := range c.tuning {
+	for _, set := range tuning {
 		if err := set(t); err != nil {
 			return nil, err
 		}
 	}
-	return t, nil
+	return t, t.SetMargin(c.margin())
+}
+
+// margin returns how long a request is taken to need to arrive, once it is written. A slow
+// answer adds all of that to a window, so it is at most a quarter of the shortest.
+func (c *config) margin() time.Duration {
+	margin := time.Second
+	for _, limit := range c.documented {
+		if limit.Per > 0 {
+			margin = min(margin, limit.Per/4)
+		}
+	}
+	return margin
 }

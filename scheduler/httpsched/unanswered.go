@@ -1,7 +1,6 @@
 package httpsched
 
 import (
-	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 )
@@ -16,37 +15,36 @@ const (
 // unanswered caps the requests that await their headers. A gate would hold each
 // slot until the body is closed, so long streams, or bodies that a caller forgot,
 // would in the end stop a client whose user had asked for no gate.
-type unanswered struct {
-	admit.Single
-	slots, used int64
-}
-
-var unansweredKind = &admit.Kind{
-	Name: "unanswered", Holds: true, Flat: true,
-	Fits: func(r admit.Rule, _ quota.Instant) bool { return r.(*unanswered).free() },
-}
+type unanswered struct{ slots, used int64 }
 
 func newUnanswered(slots int64) policy.Policy {
-	u := &unanswered{slots: slots}
-	return asPolicy(&u.Single, unansweredKind, u)
+	return policy.New(&unanswered{slots: slots}, policy.Traits{Name: "unanswered", Holds: true})
 }
 
-func (u *unanswered) free() bool { return u.used < u.slots }
-
-func (u *unanswered) Check(quota.Instant, *quota.Claim) quota.Verdict {
-	if u.free() {
+func (u *unanswered) Check(_ quota.Instant, c *quota.Claim) quota.Verdict {
+	if u.used < u.slots || c.Slotless {
 		return quota.Verdict{}
 	}
 	return quota.Verdict{Answer: quota.NotYet, At: quota.Forever}
 }
 
-func (u *unanswered) Take(quota.Instant, *quota.Claim) { u.used++ }
+// holdsSlot is the mark of a claim that has yet to give its slot back.
+const holdsSlot = 1
+
+func (u *unanswered) Take(_ quota.Instant, c *quota.Claim) {
+	if !c.Slotless {
+		u.used++
+		c.Mark = holdsSlot
+	}
+}
 
 func (u *unanswered) Update(_ quota.Instant, c *quota.Claim, e *quota.Event) bool {
-	if c.Seen != quota.Forever || e.Kind != quota.Observed && e.Kind != quota.Lost && e.Kind != quota.Ended {
+	over := e.Kind == quota.Observed || e.Kind == quota.Lost || e.Kind == quota.Ended
+	if !over || c.Mark != holdsSlot {
 		return false
 	}
 	u.used--
+	c.Mark = 0
 	return true
 }
 

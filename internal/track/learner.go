@@ -1,0 +1,196 @@
+package track
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/quota"
+)
+
+// Learner follows one server. Its methods are those of a policy's rule.
+type Learner struct {
+	// Documented is the limits that the user stated. The caller enforces them;
+	// here they only fill in what readings leave out.
+	Documented []quota.Limit
+
+	// Share is the part of each quota that may be spent, and Reserves is how much
+	// of each unit must be left.
+	Share    float64
+	Reserves map[string]int64
+
+	flights flights
+	ledgers []*ledger
+	ramp    ramp
+	pacer   pacer
+
+	covered     bool  // something else keeps the requests in bounds, so the ramp is not needed
+	statedWidth int64 // the server's cap on concurrent requests, or 0
+
+	heard  quota.Instant // the latest answer
+	paused quota.Instant // the end of the wait that the server asked for
+	resume quota.Instant // that, and a little jitter
+
+	consumed    int64
+	hasConsumed bool
+}
+
+// New returns a learner that knows nothing yet.
+func New() Learner {
+	return Learner{
+		Share: 1, ramp: newRamp(), pacer: newPacer(),
+		heard: quota.Always, paused: quota.Always, resume: quota.Always,
+	}
+}
+
+// hold is how long a job must wait, by how sure the reason is.
+type hold struct {
+	told  quota.Instant // the server said so, and a job with less time may fail at once
+	firm  quota.Instant // it is well founded, but an answer may shorten it
+	guess quota.Instant // it ends at the job's last call, if not before
+
+	limit quota.Limit // the quota that set told
+}
+
+func (h *hold) tell(until quota.Instant, l *ledger) {
+	if until > h.told {
+		h.told, h.limit = until, l.asLimit()
+	}
+}
+
+// Check says whether a job may start.
+func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
+	l.landOverdue(now)
+	h := hold{told: l.paused, firm: l.resume, guess: quota.Always}
+	for _, q := range l.ledgers {
+		cost, stated := q.price(c.Costs)
+		if !q.following || cost == 0 {
+			continue
+		}
+		if now >= q.recovered().Add(linger) {
+			continue // the credit is too old to spend, so the ramp starts afresh
+		}
+		if stated && q.reading.HasLimit && cost > q.limit {
+			err := fmt.Errorf("%w: %d %s is more than the server's limit of %d", admit.ErrCostTooHigh, cost, q.reading.Unit, q.limit)
+			return quota.Verdict{Answer: quota.Never, Limit: q.asLimit(), Err: err}
+		}
+		q.assess(now, c, l.reserve(q, cost, &h), &h)
+	}
+	l.pacer.assess(&l.flights, c, &h)
+	if !c.Slotless {
+		l.assessWidth(now, c, &h)
+	}
+
+	if h.told > now {
+		return quota.Verdict{Answer: quota.NotBefore, At: h.told, Limit: h.limit}
+	}
+	if until := max(h.firm, min(h.guess, c.LastCall)); until > now {
+		return quota.Verdict{Answer: quota.NotYet, At: until}
+	}
+	return quota.Verdict{}
+}
+
+// reserve returns how much of a quota must be left for others. Where the window's length
+// is known, it holds a job that would pass our share of it instead.
+func (l *Learner) reserve(q *ledger, cost int64, h *hold) int64 {
+	reserve := amount(l.Reserves[q.reading.Unit])
+	if l.Share == 1 {
+		return reserve
+	}
+	ours := int64(l.Share*float64(q.limit) + 1e-9)
+	length := q.window.duration()
+	if length == 0 {
+		return reserve + q.limit - ours
+	}
+	if q.horizon > 0 && !q.window.fresh {
+		length = max(length, scale(q.window.reset.Sub(q.heard), float64(q.limit)/float64(max(q.limit-q.credit.lowest(), 1))))
+	}
+	if inAir := q.credit.inAir(); inAir > 0 && inAir+cost > ours {
+		h.firm = max(h.firm, q.lastSent.Add(overdue))
+	} else if at := q.spentAt(ours, cost); at != quota.Always {
+		h.tell(at.Add(length), q)
+	}
+	return reserve
+}
+
+// assessWidth holds a job while as many requests are unanswered as is safe.
+func (l *Learner) assessWidth(now quota.Instant, c *quota.Claim, h *hold) {
+	waiting := l.flights.waiting
+	if oldest := l.flights.inAir.Front(); l.statedWidth > 0 && waiting >= l.statedWidth && oldest != nil {
+		h.firm = max(h.firm, l.flights.lastSent().Add(overdue))
+	}
+	if !l.covered && l.ramp.full(waiting) {
+		h.guess = max(h.guess, l.ramp.next(now, c))
+	}
+}
+
+// Take charges a job.
+func (l *Learner) Take(now quota.Instant, c *quota.Claim) {
+	f := l.flights.acquire()
+	c.Mark = int64(f.id)
+	f.adopted = c.Start < now
+	l.launch(now, f, c)
+}
+
+func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
+	if l.flights.waiting == 0 && now > l.recovered() {
+		l.ramp = newRamp()
+	}
+	l.ramp.take(now, c, l.flights.waiting)
+	l.pacer.take(now)
+	f.costs = append(f.costs[:0], c.Costs...)
+	l.flights.launch(now, f)
+	for _, q := range l.ledgers {
+		q.launch(f)
+	}
+}
+
+// landOverdue lands the requests that have been silent for too long, so that one that
+// hangs is not charged to every later window.
+func (l *Learner) landOverdue(now quota.Instant) {
+	for {
+		f := l.flights.inAir.Front()
+		if f == nil || now < f.sentAt.Add(overdue) {
+			return
+		}
+		l.landUnheard(now, f)
+	}
+}
+
+// recovered returns when the learner, left alone, knows nothing that is still of use.
+func (l *Learner) recovered() quota.Instant {
+	end := max(l.heard, l.resume).Add(l.pacer.schedule.long)
+	if l.pacer.wall.stands {
+		end = max(end, l.pacer.wall.probeAt)
+	}
+	for _, q := range l.ledgers {
+		if q.following {
+			end = max(end, q.recovered())
+		}
+	}
+	return end.Add(linger)
+}
+
+// State describes what is known.
+func (l *Learner) State(now quota.Instant) quota.State {
+	state := quota.State{Consumed: l.consumed, HasConsumed: l.hasConsumed, Recovery: max(l.recovered().Sub(now), 0)}
+	for _, q := range l.ledgers {
+		state.Readings = append(state.Readings, q.reading)
+	}
+	return state
+}
+
+// HeldUntil returns the moment before which a plain job is sure not to start: the
+// end of a pause, or the refill of a quota that is used up. It is now if there is none.
+func (l *Learner) HeldUntil(now quota.Instant) quota.Instant {
+	claim := quota.Claim{Cost: 1, LastCall: quota.Forever}
+	if v := l.Check(now, &claim); v.Answer == quota.NotBefore {
+		return v.At
+	}
+	return now
+}
+
+// HoldUntil keeps every job back until t.
+func (l *Learner) HoldUntil(now, t quota.Instant) {
+	l.paused = max(l.paused, min(t, now.Add(longestWait)))
+	l.resume = max(l.resume, l.paused)
+}

@@ -1,0 +1,152 @@
+package track
+
+import (
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// schedule replays what the server has accepted: each request goes one period after the
+// size'th last. A size of 1 is an even pace.
+type schedule struct {
+	size      int64 // 0 until two walls have agreed
+	candidate int64 // the run before the last wall, while there is no size
+	walls     int
+
+	short, long time.Duration // a period that was too short, and one that was not
+	testing     bool          // half of the period is being tried
+	whole       bool          // the last run was a whole one
+	penalty     time.Duration
+
+	since  quota.Instant // the first request
+	opened quota.Instant // when the last wall fell
+	mark   quota.Instant // the last moment at which it stood
+	idle   bool
+
+	span, count float64 // fading sums from wall to wall
+	best        time.Duration
+}
+
+func (s *schedule) gap() time.Duration {
+	if s.size == 1 {
+		return s.long
+	}
+	return 0
+}
+
+func (s *schedule) next(accepted *history) quota.Instant {
+	from := accepted.timeOf(s.size)
+	if from == quota.Always {
+		return from
+	}
+	return from.Add(s.period(from.Add(s.long)))
+}
+
+func (s *schedule) period(at quota.Instant) time.Duration {
+	if s.testing {
+		return s.long / 2
+	}
+	keep := convincing*float64(max(s.long, s.penalty)) + seniority*float64(s.opened.Sub(s.since))
+	x := math.Pow(1-max(0, float64(at.Sub(s.opened)))/keep, 3)
+	if x > 0 {
+		return s.short + scale(s.long-s.short, x)
+	}
+	return scale(s.short, 1/(1-x))
+}
+
+func (s *schedule) take(now quota.Instant, run int64, accepted *history) {
+	if s.size == 0 {
+		return
+	}
+	if now.Sub(s.next(accepted)) > max(s.long, silence) {
+		s.idle = true
+	}
+	if s.testing && run >= 2*s.size && run%s.size == 0 {
+		s.long /= 2
+		s.short = s.long / 2
+		s.testing = s.long > 0
+	}
+}
+
+func (s *schedule) probeWait(now quota.Instant, wait time.Duration, step float64, w *wall, accepted *history) time.Duration {
+	size := max(s.size, s.candidate)
+	switch {
+	case s.size == 1:
+		return max(wait, s.long)
+	case s.penalty > 0 && now.Sub(w.began) < s.penalty/2:
+		return max(s.penalty-now.Sub(w.began), 0)
+	case size <= 1 || accepted.timeOf(size) == quota.Always:
+		return max(wait, firstProbe)
+	}
+	age := now.Sub(accepted.timeOf(size))
+	least, room := scale(s.long, step/5), s.long-age
+	switch {
+	case room > 2*least:
+		return room - min(room, s.long-s.short)/2
+	case room > 0:
+		return room
+	case s.size == 0:
+		return max(min(wait, scale(age, step)), least, firstProbe)
+	}
+	return max(scale(min(-room, now.Sub(w.began)), 1), least)
+}
+
+func (s *schedule) learn(w *wall, sizeFrom, runFrom, last quota.Instant) {
+	s.walls++
+	similar := func(a, b int64) bool { return 4*min(a, b) >= 3*max(a, b) }
+	switch {
+	case s.size == 0 && (s.candidate == 0 || w.run > 4*s.candidate):
+		s.candidate, s.long = w.run, 0
+		s.bracket(w, runFrom)
+	case s.size == 0 && w.run > 1 && similar(w.run, s.candidate):
+		s.size, s.candidate = w.run, 0
+		s.bracket(w, runFrom)
+		s.testing, s.whole = true, true
+	case s.size == 0 && w.unavailable && w.dry.Sub(last) > scale(w.dry.Sub(s.mark), 4/float64(w.run)):
+		s.candidate, s.long = w.run, 0
+		s.bracket(w, runFrom)
+	case s.size == 0 && w.run > 3 && w.dry.Sub(last) > w.dry.Sub(s.mark)/2 && s.walls < convincing:
+		s.candidate, s.long = w.run, 0
+		s.bracket(w, runFrom)
+	case s.size <= 1:
+		s.pace(w)
+	case w.dry.Sub(sizeFrom) > 2*s.long && w.dry.Sub(w.began) > s.long:
+		tried := w.began.Sub(sizeFrom)
+		s.penalty, s.testing = w.fell.Sub(w.began), false
+		s.long = max(s.long, scale(min(tried, s.long), stretch))
+		s.short = (min(tried, s.long) + s.long) / 2
+	case 4*w.run >= 3*s.size || s.whole:
+		s.whole, s.testing = 4*w.run >= 3*s.size, false
+		s.bracket(w, sizeFrom)
+	default:
+		s.pace(w)
+	}
+}
+
+func (s *schedule) pace(w *wall) {
+	if s.size != 1 {
+		s.size, s.candidate, s.testing, s.penalty = 1, 0, false, 0
+		s.span, s.count = 0, 0
+	}
+	span := float64(w.dry.Sub(s.mark))
+	if s.idle && s.count > 0 {
+		span = min(span, float64(w.run)*float64(s.long)*stretch)
+	}
+	s.span = s.span/2 + span
+	s.count = s.count/2 + float64(w.run)
+	s.short = time.Duration(s.span/(s.count+1)) + 1
+	s.long = time.Duration(s.span/s.count) + 1
+}
+
+func (s *schedule) bracket(w *wall, from quota.Instant) {
+	age := w.fell.Sub(from)
+	s.short = max(w.dry.Sub(from), 1)
+	if s.long == 0 || age < s.long || s.long <= s.short {
+		s.long = max(age, s.short)
+	}
+	if whole := s.long.Truncate(time.Second); w.told && whole > s.short && s.long > 2*time.Second {
+		s.long = min(s.long, whole+(w.quiet/20))
+		s.short = s.long
+	}
+}

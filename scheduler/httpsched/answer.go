@@ -1,0 +1,133 @@
+package httpsched
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// answer is what came of one attempt: a response, or an error in its place.
+type answer struct {
+	report      quota.Report
+	parsedAt    time.Time // the present on the clock of the report
+	sent, heard time.Time
+
+	status      int   // 0 if there was no response
+	err         error // why there was none
+	date        string
+	cached      bool
+	perResource bool // it names a bucket as Discord does
+
+	unsent bool // the request never left
+	final  bool // another attempt would end the same way
+}
+
+// good reports whether the server dealt with the request, even if only to reject it.
+func (a *answer) good() bool { return !a.report.Throttled && !a.report.Unavailable }
+
+// wait returns how long a refusal asked the client to wait, or 0.
+func (a *answer) wait() time.Duration {
+	if !a.report.Throttled {
+		return 0
+	}
+	return max(a.report.RetryAfter, 0)
+}
+
+// exhausted reports whether some quota has nothing left.
+func (a *answer) exhausted() bool { return slices.ContainsFunc(a.report.Readings, exhausted) }
+
+// failure returns the error that statistics and logs get, or nil if the request did not fail.
+func (a *answer) failure() error {
+	switch {
+	case a.err != nil:
+		return noResponse{a.err}
+	case !a.good(), a.status >= http.StatusInternalServerError, a.status == http.StatusTooManyRequests:
+		return fmt.Errorf("the server answered %d", a.status)
+	}
+	return nil
+}
+
+// noResponse stands for a base transport's error, whose text may hold a URL or a credential.
+type noResponse struct{ err error }
+
+func (e noResponse) Unwrap() error { return e.err }
+
+func (e noResponse) Error() string {
+	if network, ok := errors.AsType[*net.OpError](e.err); ok {
+		return "no response: " + network.Error()
+	}
+	return "no response"
+}
+
+// readResponse fills in what a response says of the limits, and of its request.
+func (a *answer) readResponse(c *config, resp *http.Response) {
+	status, r := resp.StatusCode, &a.report
+	*r = c.parser.Parse(status, resp.Header, a.parsedAt)
+	switch status {
+	case http.StatusServiceUnavailable:
+		r.Throttled, r.Unavailable = true, true // it is also how nginx refuses, by default
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		r.Throttled, r.Unavailable = r.RetryAfter > 0, true
+	case http.StatusTeapot:
+		r.Throttled, r.Global = r.HasRetryAfter, r.HasRetryAfter // a ban says how long; otherwise it is a joke
+	case http.StatusTooManyRequests:
+		if !r.HasRetryAfter && outOfCredit(resp) {
+			r.Throttled, r.Global = false, false
+		}
+	}
+	if c.inspect != nil {
+		peek(resp, func() { c.inspect(resp, r) })
+	}
+
+	age, _ := strconv.Atoi(strings.TrimSpace(cmp.Or(resp.Header.Get("Age"), "0")))
+	a.status, a.date, a.cached = status, resp.Header.Get("Date"), age > 0
+	a.perResource = r.Bucket != "" && resp.Header.Get("X-Ratelimit-Bucket") != ""
+	a.final = status >= http.StatusBadRequest && strings.EqualFold(resp.Header.Get("X-Should-Retry"), "false")
+}
+
+// readError fills in what the error of a base transport means.
+func (a *answer) readError(err error) {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	lookup, _ := errors.AsType[*net.DNSError](err)
+	network, _ := errors.AsType[*net.OpError](err)
+
+	a.err, a.report.Unavailable = err, true
+	a.final = untrusted || notTLS || lookup != nil && lookup.IsNotFound || isMalformed(err)
+	a.unsent = lookup != nil || network != nil && (network.Op == "dial" || network.Op == "proxyconnect") ||
+		strings.HasSuffix(err.Error(), "net/http: TLS handshake timeout")
+}
+
+// isMalformed reports whether net/http would not send a request at all. Those errors
+// have no type.
+func isMalformed(err error) bool {
+	text := err.Error()
+	return slices.ContainsFunc([]string{"unsupported protocol scheme", "net/http: invalid ", "http: no Host in"},
+		func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+// outOfCredit reports whether a 429 is about billing, in the form that OpenAI and
+// the servers that imitate it use. Waiting does not mend that.
+func outOfCredit(resp *http.Response) bool {
+	if !strings.Contains(resp.Header.Get("Content-Type"), "json") {
+		return false
+	}
+	var body struct {
+		Error struct{ Type, Code json.RawMessage }
+	}
+	defer impatiently(resp.Body).Stop()
+	peek(resp, func() { _ = json.NewDecoder(io.LimitReader(resp.Body, maxErrorBody)).Decode(&body) })
+	const billing = `"insufficient_quota"`
+	return string(body.Error.Type) == billing || string(body.Error.Code) == billing
+}

@@ -1,0 +1,163 @@
+package httpsched
+
+import (
+	"github.com/sluice/sluice/quota"
+	"github.com/sluice/sluice/scheduler"
+)
+
+const (
+	// A scope is set apart after this many strikes. Under a limit any request may be
+	// unlucky a few times, so there it takes more.
+	maxStrikes        = 2
+	maxStrikesLimited = 6
+
+	// aRun is how many setbacks in a row are no accident.
+	aRun = 3
+)
+
+// hear takes in the result of an attempt. It moves the request to the bucket that the
+// answer concerns, tells that bucket's policies, and says whether to try again.
+func (d *directory) hear(v *visit, a *answer, held *scheduler.Reservation) verdict {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	v.account.host.clock.screen(a)
+	if !v.steered {
+		d.placeLocked(v, a)
+		d.concludeProbeLocked(v, a)
+	}
+	if a.good() {
+		d.serveLocked(v, a)
+	} else {
+		d.blameLocked(v, a)
+	}
+	if v.own.home().abandoned && !v.steered {
+		held.Observe(quota.Report{}) // only the account's tracker would hear, and it would hold the rest
+	} else {
+		held.Observe(a.report)
+	}
+	d.probeWaitingLocked(v.account, a.heard)
+	if a.good() {
+		return verdict{}
+	}
+	return d.judgeLocked(v, a)
+}
+
+// serveLocked ends the troubles that a good answer disproves.
+func (d *directory) serveLocked(v *visit, a *answer) {
+	if a.cached {
+		return
+	}
+	account := v.account
+	account.host.served = true
+	alone := !account.lastSent.After(v.url.trouble.heard) // nothing else was served while it was in trouble
+	if a.sent.After(account.lastSent) {
+		account.lastSent = a.sent
+	}
+	account.lastHeard = a.heard
+
+	home := v.route.home()
+	for s := &v.own; s != nil; s = s.parent {
+		s.served = true
+		s.trouble.end(a)
+	}
+	for _, s := range [...]*scope{&v.own, v.url} {
+		if s.apart && s.trouble.count == 0 {
+			home.limited = home.limited || alone
+			d.assignLocked(s, nil)
+		}
+	}
+
+	home.served, home.lastRoute, home.lastURL = true, v.route, v.url.hash
+	home.spent = a.exhausted() && !home.perResource
+	was := home.trouble
+	if home.trouble.end(a) {
+		home.limited = home.limited || was.count >= aRun && was.refused && !account.strays
+		account.strays = account.strays || len(home.suspects) > 0 && !alone
+		home.suspects = nil
+		d.reopenLocked(account, home)
+	}
+}
+
+// blameLocked puts a setback down to the narrowest scope that explains it.
+func (d *directory) blameLocked(v *visit, a *answer) {
+	home := v.route.home()
+	for _, s := range [...]*scope{&v.own, v.url, v.route} {
+		s.trouble.add(v, a)
+	}
+	apart := v.own.apart || v.url.apart
+	if !apart && !v.singledOut(home) || a.exhausted() {
+		home.trouble.add(v, a)
+	}
+
+	switch {
+	case v.steered:
+	case a.exhausted() || a.report.Global:
+		d.widenLocked(v, home)
+	case v.url.trouble.strikes >= home.maxStrikes() && !v.url.apart:
+		d.setApartLocked(v.url, home)
+	case v.route.trouble.strikes >= home.maxStrikes() && v.route.trouble.manyURLs && !v.route.apart:
+		d.setApartLocked(v.route, home)
+	case apart:
+	case a.wait() > 0:
+		d.blameWaitLocked(v, a, home)
+	case home.trouble.count > aRun || home.trouble.count > 1 && home.trouble.heard.Sub(home.trouble.since) > probeSilence:
+		d.widenLocked(v, home)
+	}
+}
+
+// blameWaitLocked blames a refusal that names a wait. A pause cannot be taken back, so
+// it begins with the narrowest scope, and widens when another is refused with no good
+// answer between.
+func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
+	enough := 2
+	if v.account.strays {
+		enough = aRun
+	}
+	t, route := &home.trouble, &v.route.trouble
+	wholeRoute := route.count >= enough && route.manyURLs
+	switch {
+	case len(a.report.Readings) > 0 && v.url.trouble.count == 1 && t.count < enough && !home.limited:
+		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
+	case home.limited, v.url.hash == home.lastURL, t.count >= enough && t.manyRoutes:
+		d.widenLocked(v, home)
+	case wholeRoute && (!home.served || home.lastRoute == v.route || v.route.apart):
+		d.widenLocked(v, home)
+	case wholeRoute:
+		d.setApartLocked(v.route, home)
+	default:
+		d.setApartLocked(v.url, home)
+	}
+}
+
+// setApartLocked gives a scope a bucket of its own, so that its trouble holds nobody else.
+func (d *directory) setApartLocked(s *scope, home *bucket) {
+	d.assignLocked(s, d.newBucketLocked())
+	s.apart = true
+	if s.trouble.strikes == 0 {
+		home.suspects = append(home.suspects, s)
+	}
+}
+
+// widenLocked blames the whole bucket, and takes back those that were blamed in its place.
+func (d *directory) widenLocked(v *visit, home *bucket) {
+	for _, s := range append(home.suspects, &v.own, v.url) {
+		if s.apart {
+			d.assignLocked(s, nil)
+		}
+	}
+	home.suspects = nil
+	home.spent = !home.perResource
+	v.route.bucket = home // it stays, should a probe show the other routes to be free
+}
+
+func (b *bucket) maxStrikes() int {
+	if b.limited {
+		return maxStrikesLimited
+	}
+	return maxStrikes
+}
+
+// singledOut reports whether other requests have been served while this one's URL was not.
+func (v *visit) singledOut(home *bucket) bool {
+	return v.url.trouble.strikes > home.maxStrikes()-maxStrikes || v.own.trouble.strikes >= maxStrikesLimited
+}

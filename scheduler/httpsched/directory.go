@@ -1,0 +1,229 @@
+package httpsched
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/sluice/sluice/scheduler"
+)
+
+// remembered is how many entries each of a transport's tables keeps.
+const remembered = 8192
+
+// directory knows which requests draw on which quota, and queues each in the bucket of
+// its own. The quotas themselves are in the scheduler, so forgetting an entry costs at
+// most a probe.
+type directory struct {
+	tree    *tree
+	ceiling time.Duration
+
+	// mu guards everything that can be reached from here. The scheduler is called with
+	// it held, and never calls back.
+	mu       sync.Mutex
+	serial   uint64
+	hosts    *simplelru.LRU[string, *host]
+	accounts *simplelru.LRU[identity, *account]
+	scopes   *simplelru.LRU[scopeKey, *scope]     // those with no request under way
+	buckets  *simplelru.LRU[bucketKey, []*bucket] // those with counts
+}
+
+type scopeKey struct {
+	parent *scope
+	hash   uint64
+}
+
+func newDirectory(c *config) *directory {
+	return &directory{
+		tree: newTree(c), ceiling: c.maxWait,
+		hosts:    newTable[string, *host](),
+		accounts: newTable[identity, *account](),
+		scopes:   newTable[scopeKey, *scope](),
+		buckets:  newTable[bucketKey, []*bucket](),
+	}
+}
+
+func newTable[K comparable, V any]() *simplelru.LRU[K, V] {
+	table, _ := simplelru.NewLRU[K, V](remembered, nil) // it fails only for a size of 0
+	return table
+}
+
+// host is what is known of a server, whatever the credential.
+type host struct {
+	served bool
+	clock  serverClock
+}
+
+// account is one credential at one host.
+type account struct {
+	host  *host
+	label string // its key in the scheduler
+	all   scope  // its bucket is the likeliest for a route that is new
+
+	counted   bool      // some answer has had counts
+	lastSent  time.Time // of the last-sent request that was served
+	lastHeard time.Time // the latest good answer
+	retries   float64   // of failures, less what requests have earned
+	strays    bool      // some refusal that named a wait has proved to concern one request
+
+	uncounted *bucket // for the routes that have no counts, where others have
+	probes    probes
+}
+
+// servedSince reports whether the account has been served since the latest setback of t.
+// A quota runs out between one request and the next, so after a refusal only a request
+// that was sent later counts.
+func (a *account) servedSince(t *trouble, setback *answer) bool {
+	if setback.report.Unavailable {
+		return a.lastHeard.After(t.sent)
+	}
+	return a.lastSent.After(t.heard)
+}
+
+// visit is one request's stay in the directory, over all its attempts.
+type visit struct {
+	account           *account
+	group, route, url *scope
+	own               scope
+
+	began    time.Time
+	pattern  *pattern
+	resource resource
+	movable  *scheduler.Movable
+	steered  bool // the context named its target, so it stays there
+}
+
+// enter finds a request its place. to is nil unless the context named a target.
+func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Target) {
+	s, id := shapeOf(req), c.identity(digest)
+	v.began, v.resource = time.Now(), s.resource
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	a := d.accountLocked(id, c)
+	a.retries = max(a.retries-retryShare, 0)
+	d.serial++
+	v.account = a
+	v.group = d.childLocked(&a.all, s.group)
+	v.route = d.childLocked(v.group, s.route)
+	v.url = d.childLocked(v.route, s.url)
+	v.own = scope{parent: v.url, hash: d.serial, visit: v}
+
+	if v.steered = to != nil; !v.steered {
+		d.probeLocked(a, v.route, v.began)
+		to = d.tree.target(v.address())
+	}
+	v.movable = scheduler.NewMovable(to)
+	v.url.adopt(&v.own)
+	if b := v.own.home(); v.began.Before(b.closedUntil) {
+		v.movable.Cancel(b.closedWith)
+	}
+}
+
+// leave ends a visit, and puts away the scopes that have no other.
+func (d *directory) leave(v *visit) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for s := &v.own; s.parent != nil && len(s.busy) == 0; s = s.parent {
+		delete(s.parent.busy, s.hash)
+		s.busy = nil
+		if s != &v.own && (s != v.url || s.bucket != nil || s.trouble.count > 0) {
+			d.scopes.Add(scopeKey{s.parent, s.hash}, s)
+		}
+	}
+}
+
+func (d *directory) childLocked(parent *scope, hash uint64) *scope {
+	if child := parent.busy[hash]; child != nil {
+		return child
+	}
+	key := scopeKey{parent, hash}
+	child, known := d.scopes.Peek(key)
+	if known {
+		d.scopes.Remove(key)
+	} else {
+		child = &scope{parent: parent, hash: hash}
+	}
+	parent.adopt(child)
+	return child
+}
+
+func (s *scope) adopt(child *scope) {
+	if s.busy == nil {
+		s.busy = map[uint64]*scope{}
+	}
+	s.busy[child.hash] = child
+}
+
+func (d *directory) accountLocked(id identity, c caller) *account {
+	if a, known := d.accounts.Get(id); known {
+		return a
+	}
+	id.name = strings.Clone(id.name) // or it would keep the whole URL alive
+	h, known := d.hosts.Get(id.name)
+	if !known {
+		h = new(host)
+		d.hosts.Add(id.name, h)
+	}
+	a := &account{host: h, label: strings.Clone(c.label())}
+	a.all.bucket = &bucket{key: "default"}
+	d.accounts.Add(id, a)
+	return a
+}
+
+// newBucketLocked returns a bucket that the server has not named. Its key cannot clash with a
+// name, which is quoted, nor take on what was saved for another route by an earlier process.
+func (d *directory) newBucketLocked() *bucket {
+	d.serial++
+	return &bucket{key: fmt.Sprintf("unnamed %08x", uint32(extend(d.serial, "")))}
+}
+
+func (v *visit) address() address {
+	b := v.own.home()
+	a := address{account: v.account.label, bucket: b.key, pattern: v.pattern}
+	switch {
+	case b.abandoned:
+		a.bucket = unheld
+	case b.perResource:
+		a.resource = v.resource
+	}
+	return a
+}
+
+// assignLocked gives a scope a bucket, or with nil that of its parent, and moves its requests.
+func (d *directory) assignLocked(s *scope, b *bucket) {
+	from := s.home()
+	s.bucket, s.apart = b, false
+	if s.home() != from {
+		d.moveLocked(s.visits(true))
+	}
+}
+
+// moveLocked takes requests to where they now belong.
+func (d *directory) moveLocked(visits func(func(*visit) bool)) {
+	moves := map[address][]*scheduler.Movable{}
+	for v := range visits {
+		if !v.steered {
+			to := v.address()
+			moves[to] = append(moves[to], v.movable)
+		}
+	}
+	for to, movables := range moves {
+		scheduler.Move(d.tree.target(to), movables...)
+	}
+}
+
+// visitsIn yields the account's requests that are in b.
+func (a *account) visitsIn(b *bucket, within *scope) func(func(*visit) bool) {
+	return func(yield func(*visit) bool) {
+		for v := range within.visits(false) {
+			if v.own.home() == b && !yield(v) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package httpsched
+
+import "time"
+
+const (
+	// maxMisses is how many routes in a row must turn out to share the likeliest quota
+	// before it is assumed of the rest. One that cost a refusal counts as refusedMiss.
+	maxMisses   = 16
+	refusedMiss = 6
+
+	// probeSilence is how long the answer to one probe is awaited before another goes.
+	probeSilence = time.Second
+
+	// maxSearch is how many routes are looked at, after an answer, for one to probe.
+	maxSearch = 16
+)
+
+// probes is the state of an account's probing. A route is probed by giving it a bucket of
+// its own, which sends one request. The answer shows whether it shares the quota that it left.
+type probes struct {
+	route  *scope  // the latest, until it has had an answer
+	from   *bucket // where it was
+	at     time.Time
+	misses int
+}
+
+// settle notes whether a route has turned out to share the quota that it was taken to.
+func (p *probes) settle(route *scope, shares bool, a *answer) {
+	switch {
+	case !shares:
+		p.misses = 0
+	case a.report.Throttled && route == p.route:
+		p.misses += refusedMiss
+	default:
+		p.misses++
+	}
+	if route == p.route {
+		p.route, p.from = nil, nil
+	}
+}
+
+// worthProbing reports whether a route may be waiting for a quota that is not its own, or
+// be about to spend the credit of one.
+func (a *account) worthProbing(route *scope) bool {
+	b := route.home()
+	switch {
+	case route.trouble.count > 0, route.apart, b.abandoned:
+		return false
+	case b.spent && b.trouble.unavailable:
+		return true // a host that is down refuses nothing, so this costs no more than a plain client
+	case route.sure, a.probes.misses >= maxMisses:
+		return false
+	case b.named:
+		return route.parent.bucket == nil // the server's names follow the groups
+	}
+	return b.spent || b.sample != nil && !route.counted && route.bucket == nil
+}
+
+// probeLocked probes a route if that is worth it, and reports whether it did.
+func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
+	p := &a.probes
+	if p.route == route || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route) {
+		return false
+	}
+	p.route, p.from, p.at = route, route.home(), now
+	d.assignLocked(route, d.newBucketLocked())
+	return true
+}
+
+// probeWaitingLocked looks among the routes that have requests under way for one to probe.
+// Maps are walked in a random order, so a few looks find one that a short search misses.
+func (d *directory) probeWaitingLocked(a *account, now time.Time) {
+	looked := 0
+	for _, group := range a.all.busy {
+		for _, route := range group.busy {
+			looked++
+			if looked > maxSearch || d.probeLocked(a, route, now) {
+				return
+			}
+		}
+	}
+}
+
+// concludeProbeLocked draws the lesson of a probe whose answer had no counts.
+func (d *directory) concludeProbeLocked(v *visit, a *answer) {
+	account, p := v.account, &v.account.probes
+	if v.route != p.route {
+		return
+	}
+	from := p.from
+	switch {
+	case !a.good() && a.report.Unavailable:
+		p.route = nil
+		d.assignLocked(v.route, from)
+	case !a.good():
+		p.settle(v.route, true, a)
+		v.route.sure = true
+		d.assignLocked(v.route, from)
+	case a.cached || from.sample != nil || from.trouble.count == 0:
+		p.route = nil
+		d.assignLocked(v.route, from)
+	default:
+		// The routes that were refused stay behind, and all the others follow the probe. Unless
+		// the server named a wait, a shared quota may just have had one permit free.
+		p.route = nil
+		p.misses += refusedMiss
+		if from.trouble.resumes.Sub(a.heard) > time.Second {
+			p.misses = 0
+		}
+		if account.all.bucket == from {
+			d.assignLocked(&account.all, v.route.bucket)
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package httpsched
+
+import (
+	"hash/maphash"
+	"net/http"
+	"strings"
+)
+
+// shape is what a request has in common with others, as hashes, from the widest scope
+// to the narrowest.
+type shape struct {
+	group uint64 // the first word of the path, and whether the method reads or writes
+	route uint64 // the method and the path, with the ids taken out
+	url   uint64 // the path and the query as they are
+
+	resource resource
+}
+
+// resource is the id of a Discord channel, guild or webhook, and the webhook's token.
+type resource [2]string
+
+func shapeOf(req *http.Request) shape {
+	method := methodOf(req)
+	s := shape{route: digest(method), url: extend(digest(req.URL.Path), req.URL.RawQuery)}
+	var top string
+	var depth int // of a segment below top
+	for segment := range strings.FieldsFuncSeq(req.URL.Path, func(c rune) bool { return c == '/' }) {
+		isID := strings.ContainsAny(segment, "0123456789")
+		switch {
+		case top == "" && !isID && segment != "api" && segment != "rest":
+			top = segment
+		case top != "":
+			if depth == 0 && (top == "channels" || top == "guilds") || depth <= 1 && top == "webhooks" {
+				s.resource[depth] = segment
+			}
+			depth++
+		}
+		if isID {
+			segment = "*"
+		}
+		s.route = extend(s.route, segment)
+	}
+	s.group = digest(top)
+	if method != http.MethodGet && method != http.MethodHead {
+		s.group = extend(s.group, "write")
+	}
+	return s
+}
+
+func extend(hash uint64, text string) uint64 {
+	return maphash.Comparable(seed, [2]uint64{hash, digest(text)})
+}
