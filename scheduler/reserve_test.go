@@ -2,7 +2,6 @@ package scheduler_test
 
 import (
 	"context"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"

@@ -46,7 +46,7 @@ const (
 
 	// firstProbe is the shortest wait at a wall that nothing is known of. A host that
 	// is down is probed at least every healthProbe.
-	firstProbe  = 250 * time.Millisecond
+	firstProbe  = 500 * time.Millisecond
 	healthProbe = 10 * time.Second
 
 	// probeBalance is the square root of the run whose probes each add half to the wait.
@@ -63,5 +63,5 @@ const (
 const (
 	maxAmount  = 1 << 44 // keeps sums of costs far from overflow
 	maxQuotas  = 16
-	maxEntries = 1024 // in a history
+	maxEntries = 2048 // in a history
 )

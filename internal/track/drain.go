@@ -11,6 +11,8 @@ import (
 // in flight only what the credit covers at that rate.
 type drain struct {
 	rate     float64 // 0 until the first answer
+	rivalUntil quota.Instant
+	contested bool
 	measured bool    // until then, rate is the worst case: that one request used all that is gone
 	dear     bool    // the cause is our own cost, so even a lone request needs that much
 }
@@ -48,6 +50,13 @@ func (d *drain) each(cost int64) int64 { return max(cost+d.extra(cost), 1) }
 // extra returns how much further than the charge it falls.
 func (d *drain) extra(cost int64) int64 {
 	return int64(min(math.Round(max(d.rate-1, 0)*float64(cost)), maxAmount))
+}
+
+func (d *drain) margin(cost int64) int64 {
+	if d.contested && !d.dear {
+		return int64(min(math.Round((2*max(d.rate, 2)-1)*float64(cost)), maxAmount))
+	}
+	return d.extra(cost)
 }
 
 // need returns how much must be left for a request to be accepted.

@@ -2,6 +2,7 @@ package track
 
 import (
 	"sort"
+	"time"
 
 	"github.com/sluice/sluice/quota"
 )
@@ -11,7 +12,6 @@ import (
 type history struct {
 	entries []entry
 	base    int64 // the total before the first entry
-	grain   int64 // an entry takes in newer amounts until it holds more than this
 }
 
 // entry is the running total at a moment.
@@ -32,26 +32,25 @@ func (h *history) total() int64 { return h.totalBefore(len(h.entries)) }
 
 // add records n at a time that is no earlier than any other.
 func (h *history) add(at quota.Instant, n int64) {
-	next := entry{at, h.total() + n}
 	if last := len(h.entries) - 1; last >= 0 {
-		next.at = max(at, h.entries[last].at)
-		if h.entries[last].total-h.totalBefore(last) <= h.grain {
-			h.entries[last] = next
-			return
-		}
+		at = max(at, h.entries[last].at)
 	}
-	h.entries = append(h.entries, next)
+	h.entries = append(h.entries, entry{at, h.total() + n})
 	if len(h.entries) == maxEntries {
 		h.coarsen()
 	}
 }
 
+// coarsen keeps only the last entry of each short span of time, and all of the newest quarter.
 func (h *history) coarsen() {
-	old := h.entries
-	h.grain = 2 * (h.total() - h.base) / maxEntries
-	h.entries = h.entries[:0]
-	for _, e := range old {
-		h.add(e.at, e.total-h.total())
+	all, newest := h.entries, maxEntries-maxEntries/4
+	grain := all[newest].at.Sub(all[0].at)/(maxEntries/4) + 1
+	span := func(e entry) time.Duration { return e.at.Sub(0) / grain }
+	h.entries = all[:0]
+	for i, e := range all {
+		if i >= newest || span(e) != span(all[i+1]) {
+			h.entries = append(h.entries, e)
+		}
 	}
 }
 

@@ -119,7 +119,7 @@ func (l *Learner) assessWidth(now quota.Instant, c *quota.Claim, h *hold) {
 		h.firm = max(h.firm, l.flights.lastSent().Add(overdue))
 	}
 	if !l.covered && l.ramp.full(waiting) {
-		h.guess = max(h.guess, l.ramp.next(now, c))
+		h.guess = max(h.guess, l.ramp.next(c))
 	}
 }
 
@@ -135,8 +135,10 @@ func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
 	if l.flights.waiting == 0 && now > l.recovered() {
 		l.ramp = newRamp()
 	}
-	l.ramp.take(now, c, l.flights.waiting)
-	l.pacer.take(now)
+	if !f.adopted {
+		l.ramp.take(now, c, l.flights.waiting)
+	}
+	l.pacer.take(now, f.adopted)
 	f.costs = append(f.costs[:0], c.Costs...)
 	l.flights.launch(now, f)
 	for _, q := range l.ledgers {

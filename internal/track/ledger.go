@@ -1,6 +1,8 @@
 package track
 
 import (
+	"cmp"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -26,6 +28,7 @@ type ledger struct {
 	// horizon is the time over which the credit is spread, once the quota is seen to
 	// come back a little at a time. Until then it is 0, and credit is spent at once.
 	horizon time.Duration
+	told bool
 	whole   bool // some reset has given everything back
 
 	lastSent quota.Instant
@@ -99,10 +102,15 @@ func (l *ledger) learn(a *answer) (latest bool) {
 		return false
 	}
 	l.drain.learn(a, l.reading.Unit)
+	if a.lowest >= 0 && l.credit.ceiling-l.credit.sent > a.left && inOrder {
+		l.drain.rivalUntil = a.now.Add(max(4*l.window.duration(), linger))
+	}
+	l.drain.contested = a.now < l.drain.rivalUntil
 	if a.refused && a.left < a.cost && l.horizon == 0 {
 		l.window.outlasted(a, l.spent.timeOf(max(l.limit, 1)))
 	}
 	gradual := l.showsGradualRefill(a, place, refilled)
+	l.whole = l.whole || !a.hasReset && refilled && !gradual && l.horizon == 0 && a.lowest == 0
 	if place == newer {
 		l.whole = l.whole || l.window.timed && a.others() <= 0 && a.lowest < l.limit/2
 		l.window.open(a)
@@ -126,7 +134,7 @@ func (l *ledger) showsGradualRefill(a *answer, place standing, refilled bool) bo
 	w := &l.window
 	switch {
 	case !a.hasReset:
-		return refilled && a.left+a.overlap < l.depth/2+1 && w.length == 0
+		return refilled && a.left+a.overlap < l.depth/2+1 && w.length == 0 && !l.whole
 	case !w.timed:
 		return false
 	case a.now < w.earliest():
@@ -134,7 +142,9 @@ func (l *ledger) showsGradualRefill(a *answer, place standing, refilled bool) bo
 		return refilled || place == newer && a.reset > w.reset
 	}
 	// A sliding window opens with the last one's use still counted.
-	return place == newer && a.others() > l.limit/2 && a.reset.Sub(a.now) > w.duration()/2
+	opened := a.reset.Add(-w.duration() - min(a.rounding, w.duration()/4))
+	carried := a.limit - a.left - max(a.overlap, l.spent.since(opened)+l.credit.inAir())
+	return place == newer && carried > l.limit/2 && a.reset.Add(a.rounding).Sub(a.now) > w.duration()/2
 }
 
 // adjustHorizon steers the credit to stay just above nothing: there no refill is wasted,
@@ -143,11 +153,16 @@ func (l *ledger) adjustHorizon(a *answer, gradual, inOrder bool) {
 	need := l.drain.need(a.cost, a.stated)
 	switch {
 	case l.horizon == 0 && gradual && !a.hasReset:
-		l.horizon = scale(a.now.Sub(l.heard), 2*float64(need)/float64(max(a.left+a.cost-a.lowest, 1)))
+		l.horizon = scale(a.now.Sub(l.heard), float64(need)/float64(max(l.depth, 1)))
 	case l.horizon == 0 && gradual:
-		l.horizon = scale(l.window.duration(), 2*float64(need)/float64(max(l.limit-a.left, 1)))
+		l.horizon = scale(max(l.window.duration(), a.rounding), 2*float64(need)/float64(max(l.depth-a.left, l.depth/2, 1)))
 	case l.horizon == 0, !inOrder:
 		return
+	case a.refused:
+		l.horizon = scale(l.horizon, stretch*stretch)
+	case !l.drain.contested && a.sentAt != l.trusted:
+	case !l.drain.contested:
+		l.horizon = scale(l.horizon, min(math.Pow(2*float64(need)/float64(a.left+need), 0.7), stretch))
 	case a.left < need:
 		l.horizon = scale(l.horizon, stretch)
 	case a.left+a.overlap >= l.depth: // full, so the refill is going to waste
@@ -164,11 +179,11 @@ func (l *ledger) assess(now quota.Instant, c *quota.Claim, reserve int64, h *hol
 	need := l.drain.need(cost, stated)
 	credit := l.credit.left() - reserve
 	inAir := l.credit.inAir()
-	spare := credit - l.drain.extra(inAir)
+	spare := credit - l.drain.margin(inAir)
 
 	if spare >= need {
-		if jobs := spare / need; l.horizon > 0 && jobs < int64(c.Waiting) {
-			gap := l.horizon
+		if jobs := spare / need; l.drain.contested && jobs < int64(c.Waiting) {
+			gap := cmp.Or(l.horizon, scale(l.window.duration(), cheap))
 			if l.window.timed {
 				gap = min(gap, max(l.window.latest().Sub(l.lastSent), 0)) // leave nothing to expire
 			}
@@ -205,7 +220,10 @@ func (l *ledger) awaitRefill(now quota.Instant, need, reserve int64, h *hold) {
 	case l.retry != quota.Forever:
 		h.tell(l.retry, l)
 	case l.horizon > 0:
-		due := l.lastSent.Add(2 * l.horizon)
+		due := l.lastSent.Add(l.horizon)
+		if l.drain.contested {
+			due = due.Add(l.horizon)
+		}
 		if w.timed {
 			// A reset need not refill, so it is given time to.
 			due = min(due, max(w.latest(), l.lastSent).Add(2*step))
@@ -226,6 +244,23 @@ func (l *ledger) awaitRefill(now quota.Instant, need, reserve int64, h *hold) {
 		}
 		h.tell(due, l)
 	}
+}
+
+// tell notes a refusal that names a wait.
+func (l *ledger) tell(now, until quota.Instant) {
+	l.retry = until
+	wait := until.Sub(now) - time.Second
+	switch {
+	case l.horizon == 0:
+	case l.told && wait > rivals*l.horizon:
+		l.horizon, l.whole = 0, true
+	case !l.drain.contested:
+		l.horizon = max(l.horizon, min(wait, scale(l.window.duration(), 2/float64(l.depth))))
+		if !l.window.timed && !l.told {
+			l.horizon = max(l.horizon, wait*3/2)
+		}
+	}
+	l.told = l.horizon > 0
 }
 
 // spentAt returns when we spent what must come back for need to fit within most. It is

@@ -14,6 +14,7 @@ type setback struct {
 	wait        time.Duration // what the server asked for, or 0
 	refused     bool          // it may be a limit's doing
 	unavailable bool          // it may be an outage
+	pushed bool // other jobs were waiting
 	certain     bool          // it is no accident
 }
 
@@ -38,17 +39,19 @@ type wall struct {
 	began   quota.Instant // when the first request that met it was sent
 	dry     quota.Instant // the latest moment at which it is known to have stood
 	noticed quota.Instant // requests sent before this tell nothing new
+	raised quota.Instant
 	fell    quota.Instant
 	probeAt quota.Instant
 	probe   quota.Instant // when the request that is testing it was sent, or Forever
 	quiet   time.Duration // the silence that shows a probe to have got through
 	run     int64
+	since int64 // requests sent while it stood, less those that were set back
 
-	told, refused, unavailable bool
+	told, refused, unavailable, pushed bool
 }
 
 func newPacer() pacer {
-	return pacer{wall: wall{noticed: quota.Always, fell: quota.Always, probe: quota.Forever}, schedule: schedule{since: quota.Forever}}
+	return pacer{wall: wall{noticed: quota.Always, raised: quota.Always, probe: quota.Forever}, schedule: schedule{since: quota.Forever}}
 }
 
 // assess adds to h how long the pacer holds a job.
@@ -64,9 +67,6 @@ func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
 		proven = proven && until.Sub(w.began) <= 2*s.long
 	case s.size > 0:
 		until = s.next(&p.accepted)
-	case s.candidate > 0 && p.run >= s.candidate && p.run < s.candidate+convincing && !c.Slotless:
-		// The last wall came here, so this part of the run goes one request at a time.
-		until = fs.lastSent().Add(w.quiet)
 	}
 	if proven {
 		h.firm = max(h.firm, until)
@@ -78,29 +78,43 @@ func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
 	}
 }
 
-func (p *pacer) take(now quota.Instant) {
+func (p *pacer) take(now quota.Instant, adopted bool) {
 	w := &p.wall
 	if w.stands && now >= w.probe.Add(w.quiet) {
 		p.fall(w.probe)
 	}
-	if w.stands {
-		w.probe = min(w.probe, now)
-	} else {
+	if !w.stands {
 		p.schedule.take(now, p.run, &p.accepted)
+	} else if !adopted {
+		w.probe = min(w.probe, now)
 	}
 	p.schedule.since = min(p.schedule.since, now)
-	p.accepted.add(now, 1)
+	p.count(now)
+}
+
+func (p *pacer) count(sentAt quota.Instant) {
+	p.accepted.add(sentAt, 1)
 	p.run++
+	if p.wall.stands && sentAt >= p.wall.raised {
+		p.wall.since++
+	}
+	if size := p.schedule.size; size > 0 {
+		p.accepted.keep(4*size + maxEntries/4)
+	}
 }
 
 // withdraw takes back a request that the server did not accept.
 func (p *pacer) withdraw(sentAt quota.Instant) {
+	w := &p.wall
 	p.accepted.remove(sentAt)
-	if sentAt >= p.wall.fell {
-		p.run--
+	if w.stands || sentAt >= w.raised {
+		p.run = max(p.run-1, 0)
 	}
-	if sentAt == p.wall.probe {
-		p.wall.probe = quota.Forever
+	if w.stands && sentAt >= w.raised {
+		w.since = max(w.since-1, 0)
+	}
+	if sentAt == w.probe {
+		w.probe = quota.Forever
 	}
 }
 
@@ -119,14 +133,13 @@ func (p *pacer) accept(sentAt quota.Instant) {
 // fall ends the wall, since a request that was sent at the given time got through.
 func (p *pacer) fall(at quota.Instant) {
 	w := &p.wall
-	after := p.accepted.since(at - 1)
+	after := w.since
 	w.run, p.run = p.run-after, after
 	w.stands, w.fell, w.probe = false, at, quota.Forever
 	if w.refused && w.run > 0 {
 		p.schedule.learn(w, p.accepted.timeOf(after+max(p.schedule.size, 1)), p.accepted.timeOf(after+w.run), p.accepted.timeOf(after+1))
 	}
 	p.schedule.mark, p.schedule.opened, p.schedule.idle = w.dry, at, false
-	p.accepted.keep(4 * max(w.run, p.schedule.size) + after)
 }
 
 // setBack takes in a setback, and reports whether it raised a wall.
@@ -140,7 +153,7 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 		if !p.convinced(b) || b.refused && p.schedule.walls == 0 && p.crowd.explains(b, fs) {
 			return false
 		}
-		*w = wall{stands: true, began: b.sentAt, fell: w.fell, probe: quota.Forever}
+		*w = wall{stands: true, began: b.sentAt, raised: b.now, pushed: b.pushed, probe: quota.Forever}
 		p.doubt, raised = 0, true
 	}
 	w.noticed = b.now

@@ -19,27 +19,33 @@ func newRamp() ramp { return ramp{width: 1, widened: quota.Always} }
 
 func (r *ramp) full(waiting int64) bool { return float64(waiting+1) > r.width }
 
-// next returns when time alone makes room for one more request.
-func (r *ramp) next(now quota.Instant, c *quota.Claim) quota.Instant {
-	rate := float64(rampRate)
-	if c.LastCall != quota.Forever {
-		// The ramp is made steep enough for the whole queue to leave in the time that it can spare.
-		spare := max(scale(c.LastCall.Sub(r.widened), rampPart), silence).Seconds()
-		rate = max(rate, (r.width+float64(c.Waiting))/(spare*spare))
+// rate returns how many requests the ramp lets out in its first second.
+func (r *ramp) rate(c *quota.Claim) float64 {
+	if c.LastCall == quota.Forever {
+		return rampRate
 	}
-	// This is the time that rate×t² takes to rise by one.
-	return r.widened.Add(scale(time.Second, 1/(2*math.Sqrt(rate*r.width))))
+	// The ramp is made steep enough for the whole queue to leave in the time that it can spare.
+	spare := max(scale(c.LastCall.Sub(r.widened), rampPart), silence).Seconds()
+	return max(rampRate, (r.width+float64(c.Waiting))/(spare*spare))
 }
 
-// take notes a request that leaves while others are waiting for answers.
+// next returns when time alone adds one to the width.
+func (r *ramp) next(c *quota.Claim) quota.Instant {
+	return r.widened.Add(scale(time.Second, 1/(2*math.Sqrt(r.rate(c)*r.width))))
+}
+
+// take notes a request that leaves while waiting others are unanswered. Time widens the
+// ramp only while it is what holds requests back.
 func (r *ramp) take(now quota.Instant, c *quota.Claim, waiting int64) {
+	binding := r.full(waiting) || r.full(waiting+1) && c.Waiting > 1
+	due := r.next(c)
 	switch {
-	case r.full(waiting):
-		// Counting from when it was due keeps a late timer from slowing the ramp.
-		r.widened = min(max(r.next(now, c), now.Add(-silence/100)), now)
-		r.width = max(r.width+1, float64(waiting+1))
-	case r.widened < now.Add(-silence) || waiting == 0:
+	case waiting == 0 && (!binding || r.widened < now.Add(-silence)), !binding && r.widened < now.Add(-silence):
 		r.widened = now
+	case binding && (now >= due || r.full(waiting)):
+		// Counting from when it was due keeps a late timer from slowing the ramp.
+		r.widened = min(max(due, now.Add(-silence/100)), now)
+		r.width = max(r.width+1, float64(waiting+1))
 	}
 }
 

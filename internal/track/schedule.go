@@ -2,6 +2,8 @@ package track
 
 import (
 	"math"
+	"os"
+	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -16,6 +18,7 @@ type schedule struct {
 
 	short, long time.Duration // a period that was too short, and one that was not
 	testing     bool          // half of the period is being tried
+	shallow bool
 	whole       bool          // the last run was a whole one
 	penalty     time.Duration
 
@@ -25,7 +28,7 @@ type schedule struct {
 	idle   bool
 
 	span, count float64 // fading sums from wall to wall
-	best        time.Duration
+	keep        time.Duration
 }
 
 func (s *schedule) gap() time.Duration {
@@ -47,7 +50,7 @@ func (s *schedule) period(at quota.Instant) time.Duration {
 	if s.testing {
 		return s.long / 2
 	}
-	keep := convincing*float64(max(s.long, s.penalty)) + seniority*float64(s.opened.Sub(s.since))
+	keep := max(convincing*float64(s.long), float64(s.keep)) + seniority*float64(s.opened.Sub(s.since))
 	x := math.Pow(1-max(0, float64(at.Sub(s.opened)))/keep, 3)
 	if x > 0 {
 		return s.short + scale(s.long-s.short, x)
@@ -62,6 +65,7 @@ func (s *schedule) take(now quota.Instant, run int64, accepted *history) {
 	if now.Sub(s.next(accepted)) > max(s.long, silence) {
 		s.idle = true
 	}
+	s.whole = s.whole || run >= s.size
 	if s.testing && run >= 2*s.size && run%s.size == 0 {
 		s.long /= 2
 		s.short = s.long / 2
@@ -86,48 +90,63 @@ func (s *schedule) probeWait(now quota.Instant, wait time.Duration, step float64
 		return room - min(room, s.long-s.short)/2
 	case room > 0:
 		return room
-	case s.size == 0:
-		return max(min(wait, scale(age, step)), least, firstProbe)
 	}
-	return max(scale(min(-room, now.Sub(w.began)), 1), least)
+	return max(min(-room, scale(age, step)), least, min(wait, firstProbe))
 }
 
 func (s *schedule) learn(w *wall, sizeFrom, runFrom, last quota.Instant) {
 	s.walls++
-	similar := func(a, b int64) bool { return 4*min(a, b) >= 3*max(a, b) }
+	idle := w.dry.Sub(last)
+	isWindow := w.run > 1 && idle > last.Sub(runFrom)/2
+	same := 4*min(w.run, s.candidate) >= 3*max(w.run, s.candidate)
+	brief := idle <= scale(w.dry.Sub(s.mark), 4/float64(w.run))
+	tried := w.began.Sub(sizeFrom)
 	switch {
-	case s.size == 0 && (s.candidate == 0 || w.run > 4*s.candidate):
+	case s.size == 0 && isWindow && (same || w.pushed && !w.unavailable):
+		s.replay(w, runFrom)
+		s.testing = true
+	case s.size == 0 && (s.candidate == 0 || w.run > 4*s.candidate || w.unavailable && !brief || !brief && isWindow && s.walls < convincing):
 		s.candidate, s.long = w.run, 0
 		s.bracket(w, runFrom)
-	case s.size == 0 && w.run > 1 && similar(w.run, s.candidate):
-		s.size, s.candidate = w.run, 0
-		s.bracket(w, runFrom)
-		s.testing, s.whole = true, true
-	case s.size == 0 && w.unavailable && w.dry.Sub(last) > scale(w.dry.Sub(s.mark), 4/float64(w.run)):
-		s.candidate, s.long = w.run, 0
-		s.bracket(w, runFrom)
-	case s.size == 0 && w.run > 3 && w.dry.Sub(last) > w.dry.Sub(s.mark)/2 && s.walls < convincing:
-		s.candidate, s.long = w.run, 0
-		s.bracket(w, runFrom)
-	case s.size <= 1:
+	case s.size == 0:
+		s.shallow = same
 		s.pace(w)
-	case w.dry.Sub(sizeFrom) > 2*s.long && w.dry.Sub(w.began) > s.long:
-		tried := w.began.Sub(sizeFrom)
+	case s.size == 1 && isWindow && !brief && w.run > 2*convincing && !w.unavailable:
+		s.replay(w, runFrom)
+	case s.size == 1:
+		s.pace(w)
+	case w.run >= convincing*s.size && w.dry.Sub(w.began) > 2*s.long:
 		s.penalty, s.testing = w.fell.Sub(w.began), false
+		s.keep = scale(s.penalty, 1/jitter)
 		s.long = max(s.long, scale(min(tried, s.long), stretch))
 		s.short = (min(tried, s.long) + s.long) / 2
-	case 4*w.run >= 3*s.size || s.whole:
-		s.whole, s.testing = 4*w.run >= 3*s.size, false
+	case 4*w.run >= 3*s.size:
+		s.whole, s.testing = true, false
+		s.bracket(w, sizeFrom)
+	case isWindow && !brief && w.run > convincing:
+		s.replay(w, runFrom)
+	case s.whole:
+		s.whole, s.testing = false, false
 		s.bracket(w, sizeFrom)
 	default:
 		s.pace(w)
 	}
 }
 
+func (s *schedule) replay(w *wall, runFrom quota.Instant) {
+	if s.size > 0 {
+		s.long = 0
+	}
+	s.size, s.candidate, s.keep, s.penalty, s.whole, s.testing = w.run, 0, 0, 0, false, false
+	s.bracket(w, runFrom)
+}
+
 func (s *schedule) pace(w *wall) {
+	was, tried := s.long, s.period(w.began)
 	if s.size != 1 {
 		s.size, s.candidate, s.testing, s.penalty = 1, 0, false, 0
-		s.span, s.count = 0, 0
+		s.span, s.count, was = 0, 0, 0
+		tried = w.began.Sub(s.opened) / time.Duration(w.run)
 	}
 	span := float64(w.dry.Sub(s.mark))
 	if s.idle && s.count > 0 {
@@ -137,6 +156,28 @@ func (s *schedule) pace(w *wall) {
 	s.count = s.count/2 + float64(w.run)
 	s.short = time.Duration(s.span/(s.count+1)) + 1
 	s.long = time.Duration(s.span/s.count) + 1
+	s.keep = 0
+	if was > scale(s.long, 1/Agree) && was < scale(s.long, Agree) {
+		s.keep = scale(time.Duration(s.span), Keep)
+	}
+	if wasted := w.fell.Sub(w.dry) - 2*tried; s.shallow && wasted > 0 && tried < s.long {
+		s.long = between(s.long, tried)
+		s.short = between(s.long, tried)
+		s.keep = max(s.keep, scale(wasted, 1/jitter))
+	}
+}
+
+var Agree, Keep = env("AGREE", 1.25), env("KEEP", 1)
+
+func env(n string, d float64) float64 {
+	if f, err := strconv.ParseFloat(os.Getenv(n), 64); err == nil {
+		return f
+	}
+	return d
+}
+
+func between(a, b time.Duration) time.Duration {
+	return time.Duration(math.Sqrt(float64(a)*float64(b))) + 1
 }
 
 func (s *schedule) bracket(w *wall, from quota.Instant) {

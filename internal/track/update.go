@@ -24,7 +24,7 @@ func (l *Learner) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool
 	case quota.Settled:
 		return l.settle(f, e.Actual)
 	case quota.Observed:
-		l.observe(now, f, e)
+		l.observe(now, f, c, e)
 		return true
 	}
 	unanswered := f.waiting
@@ -68,7 +68,7 @@ func (l *Learner) settle(f *flight, actual quota.Cost) (freed bool) {
 	return freed
 }
 
-func (l *Learner) observe(now quota.Instant, f *flight, e *quota.Event) {
+func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota.Event) {
 	r, first := &e.Report, f.waiting
 	l.heard = now
 	l.flights.stopWaiting(f)
@@ -77,7 +77,7 @@ func (l *Learner) observe(now quota.Instant, f *flight, e *quota.Event) {
 		l.landUnheard(now, f)
 		switch {
 		case e.Paused:
-			l.setBack(now, f, e, nil, first)
+			l.setBack(now, f, c, e, nil, first)
 		case first && (r.Throttled || r.Unavailable):
 			l.pacer.withdraw(f.sentAt)
 		case first:
@@ -92,7 +92,7 @@ func (l *Learner) observe(now quota.Instant, f *flight, e *quota.Event) {
 	spent := l.read(now, f, e)
 	switch {
 	case r.Throttled || r.Unavailable:
-		l.setBack(now, f, e, spent, first)
+		l.setBack(now, f, c, e, spent, first)
 	case first:
 		l.accept(f, l.covers(f))
 	}
@@ -133,9 +133,9 @@ func (l *Learner) accept(f *flight, covers int64) {
 }
 
 // setBack takes in a refusal or a failure. spent is the quota that explains it, if one does.
-func (l *Learner) setBack(now quota.Instant, f *flight, e *quota.Event, spent *ledger, first bool) {
+func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota.Event, spent *ledger, first bool) {
 	r := &e.Report
-	b := setback{sentAt: f.sentAt, now: now, refused: r.Throttled, unavailable: r.Unavailable}
+	b := setback{sentAt: f.sentAt, now: now, refused: r.Throttled, unavailable: r.Unavailable, pushed: c.Waiting > 0}
 	told := r.Throttled && (r.RetryAfter > 0 || spent == nil && showsReset(r))
 	if told {
 		b.wait = e.Resume.Sub(now)
@@ -144,11 +144,10 @@ func (l *Learner) setBack(now quota.Instant, f *flight, e *quota.Event, spent *l
 		e.Resume = max(now, l.paused) // a wait that rests on a guess is no pause
 	}
 	if spent != nil && told {
-		spent.retry = e.Resume
+		spent.tell(now, e.Resume)
 	}
 	if !first {
-		l.pacer.accepted.add(f.sentAt, 1)
-		l.pacer.run++
+		l.pacer.count(f.sentAt)
 	}
 	if spent != nil && spent.knowsRefill() {
 		l.pacer.withdraw(f.sentAt)

@@ -1,6 +1,8 @@
 package httpsched
 
 import (
+	"slices"
+
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 )
@@ -13,6 +15,8 @@ const (
 
 	// aRun is how many setbacks in a row are no accident.
 	aRun = 3
+
+	forgiveness = 0.2
 )
 
 // hear takes in the result of an attempt. It moves the request to the bucket that the
@@ -72,9 +76,14 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	was := home.trouble
 	if home.trouble.end(a) {
 		home.limited = home.limited || was.count >= aRun && was.refused && !account.strays
-		account.strays = account.strays || len(home.suspects) > 0 && !alone
-		home.suspects = nil
 		d.reopenLocked(account, home)
+	}
+	if home.doubt > 0 && a.sent.After(home.doubted) {
+		home.doubt = max(home.doubt-forgiveness, 0)
+		if home.doubt == 0 {
+			account.strays = account.strays || len(home.suspects) > 0
+			home.suspects = nil
+		}
 	}
 }
 
@@ -109,23 +118,29 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 // it begins with the narrowest scope, and widens when another is refused with no good
 // answer between.
 func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
-	enough := 2
-	if v.account.strays {
-		enough = aRun
+	if home.doubt == 0 {
+		home.doubted = a.sent
 	}
+	home.doubt++
 	t, route := &home.trouble, &v.route.trouble
-	wholeRoute := route.count >= enough && route.manyURLs
+	convinced := home.doubt > aRun || !v.account.strays && home.doubt > 2-2*forgiveness
+	oneRoute := !slices.ContainsFunc(home.suspects, func(s *scope) bool { return s != v.route && s.parent != v.route && s.parent.parent != v.route })
+	_, _ = t, route
 	switch {
-	case len(a.report.Readings) > 0 && v.url.trouble.count == 1 && t.count < enough && !home.limited:
+	case home.limited:
+		d.widenLocked(v, home)
+	case !convinced && len(a.report.Readings) > 0 && v.url.trouble.count == 1:
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
-	case home.limited, v.url.hash == home.lastURL, t.count >= enough && t.manyRoutes:
+	case v.url.hash == home.lastURL:
 		d.widenLocked(v, home)
-	case wholeRoute && (!home.served || home.lastRoute == v.route || v.route.apart):
-		d.widenLocked(v, home)
-	case wholeRoute:
-		d.setApartLocked(v.route, home)
-	default:
+	case !convinced:
 		d.setApartLocked(v.url, home)
+	case oneRoute && home.served && home.lastRoute != v.route && !v.route.apart:
+		d.setApartLocked(v.route, home)
+		home.doubt = 1
+	default:
+		home.limited = home.served && !v.account.strays
+		d.widenLocked(v, home)
 	}
 }
 

@@ -32,6 +32,8 @@ type bucket struct {
 
 	trouble  trouble
 	suspects []*scope // set apart during this trouble, which may yet prove to be the bucket's
+	doubted time.Time
+	doubt float64 // refusals that named a wait, less what good answers have made up for
 	limited  bool     // it has recovered from a run of refusals, so it has a limit
 
 	abandoned   bool // its trouble has outlasted patience, so its requests are not held back

@@ -77,11 +77,11 @@ type account struct {
 // servedSince reports whether the account has been served since the latest setback of t.
 // A quota runs out between one request and the next, so after a refusal only a request
 // that was sent later counts.
-func (a *account) servedSince(t *trouble, setback *answer) bool {
-	if setback.report.Unavailable {
-		return a.lastHeard.After(t.sent)
+func (v *visit) servedSince(t *trouble, setback *answer) bool {
+	if setback.report.Unavailable && v.route.home().trouble.count < aRun-1 {
+		return v.account.lastSent.After(t.sent)
 	}
-	return a.lastSent.After(t.heard)
+	return v.account.lastSent.After(t.heard)
 }
 
 // visit is one request's stay in the directory, over all its attempts.

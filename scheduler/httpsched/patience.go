@@ -57,7 +57,10 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 	lasted := a.heard.Sub(t.since)
 	switch {
 	case v.hopeful(a, home):
-		if t.count > 1 && lasted+min(a.wait(), patience) > d.ceiling {
+		if !v.url.apart && !v.own.apart {
+			t = &home.trouble
+		}
+		if t.count > 1 && a.heard.Sub(t.since)+min(a.wait(), patience) > d.ceiling && (!a.exhausted() || t.rounds > 12) {
 			d.closeLocked(v, a, &v.account.all)
 			return verdict{}
 		}
@@ -76,7 +79,7 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 	if !a.report.Throttled && (singledOut || !v.account.host.served) && own.count >= maxFailures {
 		return verdict{}
 	}
-	if alone && a.report.Unavailable && !(a.report.Throttled && home.limited) {
+	if alone && a.report.Unavailable && (!a.report.Throttled || singledOut) {
 		if v.account.retries >= retryReserve {
 			return verdict{}
 		}
@@ -119,7 +122,7 @@ func (v *visit) hopeful(a *answer, home *bucket) bool {
 		return false
 	case v.url.apart && v.url.trouble.strikes > 0, v.singledOut(home):
 		// Others that are refused now may be under the same limit.
-		return refusal && (t.count > 0 && t.manyURLs || v.url.hash == home.lastURL)
+		return a.report.Throttled && t.count > 0 && t.manyURLs || refusal && v.url.hash == home.lastURL
 	case v.route.trouble.strikes >= home.maxStrikes() && v.route.trouble.manyURLs:
 		return refusal && v.route.served
 	case refusal && !v.account.all.served, !v.account.host.served:

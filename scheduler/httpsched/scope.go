@@ -49,6 +49,7 @@ func (s *scope) walk(inherited bool, yield func(*visit) bool) bool {
 // or a failure.
 type trouble struct {
 	count   int
+	rounds int
 	since   time.Time // the first was heard
 	sent    time.Time // the request that drew the latest
 	heard   time.Time // and its answer
@@ -69,10 +70,16 @@ func (t *trouble) add(v *visit, a *answer) {
 	if t.count == 0 || v.began.Sub(t.resumes) > patience {
 		*t = trouble{since: a.heard, url: v.url.hash, route: v.route.hash}
 	}
-	if t.count > 0 && a.sent.After(t.heard) && v.account.servedSince(t, a) {
+	if t.count > 0 && a.sent.After(t.heard) && v.servedSince(t, a) {
 		t.strikes++
+		if a.sent.Sub(t.resumes) > patience {
+			t.since = a.heard // it was waiting its turn, and not failing
+		}
 	}
 	t.count++
+	if a.sent.After(t.heard) {
+		t.rounds++
+	}
 	t.refused, t.unavailable = a.report.Throttled, a.report.Unavailable
 	t.sent, t.heard, t.resumes = a.sent, a.heard, a.heard.Add(a.wait())
 	t.manyURLs = t.manyURLs || t.url != v.url.hash
