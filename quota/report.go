@@ -31,8 +31,9 @@ type Report struct {
 	// share that quota.
 	Bucket string
 
-	// Global means that the refusal covers every route, not only this one.
-	Global bool
+	// Global means that the refusal covers every route, not only this one. Isolated means
+	// that the refusal or the failure concerns this request alone, so nothing is paused.
+	Global, Isolated bool
 }
 
 // Reading is the state of one of the server's quotas.

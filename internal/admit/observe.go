@@ -22,7 +22,8 @@ const (
 func (p *Permit) Observe(now quota.Instant, t time.Time, r *quota.Report, maxPause time.Duration) {
 	e := p.newEvent(quota.Observed)
 	e.Report, e.Time = *r, t
-	if r.Throttled {
+	pauses := r.Throttled && !r.Isolated
+	if pauses {
 		e.Resume = now.Add(min(p.stage.pauseFor(p.claim.Start, t, r), maxPause))
 	} else if p.claim.Start >= p.stage.paused {
 		p.stage.strikes = 0
@@ -33,7 +34,7 @@ func (p *Permit) Observe(now quota.Instant, t time.Time, r *quota.Report, maxPau
 		tracker = tracker.Parent
 	}
 	covers := func(s *Stage) bool {
-		return r.Throttled && (s == p.stage || s == tracker || r.Global && p.stage.reaches(s))
+		return pauses && (s == p.stage || s == tracker || r.Global && p.stage.reaches(s))
 	}
 	for _, nearest := range [...]bool{true, false} {
 		p.charged(func(i int, s *Stage, l Link) {

@@ -124,11 +124,13 @@ func locksOut(w *World, r *rand.Rand) {
 	const (
 		minWindows = 3
 		maxWindows = 40
+		maxPenalty = time.Hour // a client may refuse to wait much longer
 		// A client that is told nothing can find the limit only by overrunning it, so
 		// the timeout leaves room for a few penalties.
 		amplePenalties = 4
 	)
 	penalty := time.Duration(between(r, minWindows, maxWindows)) * w.Window
+	penalty = min(penalty, max(maxPenalty, w.Window))
 	w.note("locked for %v", penalty)
 	w.setTimeout(w.Timeout + amplePenalties*penalty)
 	w.algorithm = func(limit int, window time.Duration) limiter {

@@ -1,6 +1,9 @@
 package track
 
-import "slices"
+import (
+"slices"
+"time"
+)
 
 // credit works out how much of a quota is sure to be left, from answers that may come in
 // any order. It has two lower bounds, and uses the better:
@@ -16,6 +19,7 @@ type credit struct {
 	lows   []low  // the recent answers that no later one undercuts, so lowest first
 	newest uint64 // the order of the last-sent request that has been answered
 
+	ceilingCame uint64
 	ceiling int64 // the best second bound, plus sent
 
 	unheard     int64 // cost that landed with no reading, and that no answer since covers
@@ -30,6 +34,9 @@ type low struct {
 // charge is what one request owes one quota.
 type charge struct {
 	cost   int64
+	alone bool
+	trusted bool
+	waited time.Duration
 	stated bool  // the job said so, or the server did
 	before int64 // the credit's landed when it was sent
 	lowest int64 // the lowest recent answer then, or -1
@@ -67,7 +74,7 @@ func (c *credit) add(a *answer, latest bool) {
 	ceiling := a.left + a.before + a.cost
 	disproved := c.ceiling-c.sent > a.left && a.order == c.newest
 	if len(c.lows) == 0 || ceiling > c.ceiling || disproved {
-		c.ceiling = ceiling
+		c.ceiling, c.ceilingCame = ceiling, a.came
 	}
 
 	c.lows = slices.DeleteFunc(c.lows, func(l low) bool { return latest || l.came <= c.newest || l.left >= a.left })

@@ -11,11 +11,13 @@ type crowd struct {
 	accepted int64 // since then
 	cutAt    quota.Instant
 	strikes  int
+	best int64
+	cycle float64
 }
 
 // next returns when one more request may be in flight.
 func (c *crowd) next(fs *flights) quota.Instant {
-	extra := float64(c.accepted) * jitter
+	extra := float64(c.accepted) * jitter / c.cycle
 	if c.width == 0 || float64(fs.waiting+1) <= float64(c.width)+extra*extra {
 		return quota.Always
 	}
@@ -29,28 +31,41 @@ func (c *crowd) accept(sentAt quota.Instant) {
 	}
 }
 
+// crowded reports whether most of the requests in flight are being worked on: they have
+// taken several times as long as a refusal.
+func crowded(b *setback, fs *flights) bool {
+	heldSince := b.now.Add(-convincing * b.now.Sub(b.sentAt))
+	held := fs.waiting
+	for f := fs.inAir.Back(); f != nil && f.sentAt > heldSince; f = fs.inAir.Prev(f) {
+		held--
+	}
+	return 2*held > fs.waiting
+}
+
 // explains reports whether a refusal can be put down to the requests that are in flight,
 // and if so narrows the width.
 func (c *crowd) explains(b *setback, fs *flights) bool {
-	// A request that has taken twice as long as this refusal is being worked on.
-	heldSince := b.sentAt.Add(-b.now.Sub(b.sentAt))
-	held := fs.waiting
-	f := fs.inAir.Back()
-	for ; f != nil && f.sentAt > heldSince; f = fs.inAir.Prev(f) {
-		held--
+	if c.width == 0 {
+		return false
 	}
-	if c.width > 0 && b.sentAt < c.cutAt {
+	if b.sentAt < c.cutAt {
 		c.width = max(min(c.width, fs.waiting), 1)
 		return true
 	}
-	if f != nil && f.sentAt >= c.cutAt {
+	if f := fs.inAir.Back(); c.accepted > c.width || f != nil && f.sentAt >= c.cutAt && f.sentAt < b.sentAt.Add(-b.now.Sub(b.sentAt)) {
 		c.strikes = 0
 	}
 	c.strikes++
-	if held == 0 && c.width == 0 || c.strikes > convincing {
+	c.best = max(c.best, c.width)
+	if fs.waiting == 0 || c.strikes > convincing || 3*fs.waiting < 2*c.best-2 {
 		*c = crowd{}
 		return false
 	}
-	c.width, c.accepted, c.cutAt = max(fs.waiting, 1), 0, b.now
+	if fs.waiting > c.width {
+		c.cycle = 1
+	} else {
+		c.cycle = min(c.cycle*stretch, convincing)
+	}
+	c.width, c.accepted, c.cutAt = fs.waiting, 0, b.now
 	return true
 }

@@ -26,6 +26,7 @@ type Learner struct {
 	covered     bool  // something else keeps the requests in bounds, so the ramp is not needed
 	statedWidth int64 // the server's cap on concurrent requests, or 0
 
+	backlog quota.Instant
 	heard  quota.Instant // the latest answer
 	paused quota.Instant // the end of the wait that the server asked for
 	resume quota.Instant // that, and a little jitter
@@ -38,7 +39,7 @@ type Learner struct {
 func New() Learner {
 	return Learner{
 		Share: 1, ramp: newRamp(), pacer: newPacer(),
-		heard: quota.Always, paused: quota.Always, resume: quota.Always,
+		heard: quota.Always, backlog: quota.Always, paused: quota.Always, resume: quota.Always,
 	}
 }
 
@@ -75,7 +76,7 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 		}
 		q.assess(now, c, l.reserve(q, cost, &h), &h)
 	}
-	l.pacer.assess(&l.flights, c, &h)
+	l.pacer.assess(now, &l.flights, c, &h)
 	if !c.Slotless {
 		l.assessWidth(now, c, &h)
 	}
@@ -134,6 +135,9 @@ func (l *Learner) Take(now quota.Instant, c *quota.Claim) {
 func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
 	if l.flights.waiting == 0 && now > l.recovered() {
 		l.ramp = newRamp()
+	}
+	if c.Waiting > 1 {
+		l.backlog = now
 	}
 	if !f.adopted {
 		l.ramp.take(now, c, l.flights.waiting)

@@ -3,6 +3,7 @@ package track
 import (
 	"cmp"
 	"math"
+	"math/rand/v2"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -56,7 +57,9 @@ func (l *ledger) launch(f *flight) {
 	if f.adopted {
 		c.lowest = -1
 	}
-	if l.credit.left() < c.cost {
+	c.alone, c.waited = l.credit.inAir() == 0, f.sentAt.Sub(l.lastSent)
+	c.trusted = l.credit.left() < l.drain.need(c.cost, c.stated)
+	if c.trusted {
 		l.trusted = min(l.trusted, f.sentAt)
 	}
 	l.charges[f.id] = c
@@ -102,7 +105,10 @@ func (l *ledger) learn(a *answer) (latest bool) {
 		return false
 	}
 	l.drain.learn(a, l.reading.Unit)
-	if a.lowest >= 0 && l.credit.ceiling-l.credit.sent > a.left && inOrder {
+	if a.lowest >= 0 && l.credit.ceiling-l.credit.sent > a.left && (a.order >= l.credit.ceilingCame || place == within && l.horizon == 0 && a.now < l.window.earliest()) {
+		l.drain.rivalUntil = a.now.Add(max(4*l.window.duration(), linger))
+	}
+	if step := l.window.duration() / time.Duration(max(l.depth, 1)); l.horizon > 0 && step > 0 && a.trusted && a.left < a.cost && a.waited > convincing*step*time.Duration(a.cost) {
 		l.drain.rivalUntil = a.now.Add(max(4*l.window.duration(), linger))
 	}
 	l.drain.contested = a.now < l.drain.rivalUntil
@@ -139,7 +145,7 @@ func (l *ledger) showsGradualRefill(a *answer, place standing, refilled bool) bo
 		return false
 	case a.now < w.earliest():
 		// A bucket's reset is when it will be full, so it moves away as the bucket is used.
-		return refilled || place == newer && a.reset > w.reset
+		return a.sentAt >= w.firstCame && refilled || place == newer && a.reset > w.reset
 	}
 	// A sliding window opens with the last one's use still counted.
 	opened := a.reset.Add(-w.duration() - min(a.rounding, w.duration()/4))
@@ -154,23 +160,29 @@ func (l *ledger) adjustHorizon(a *answer, gradual, inOrder bool) {
 	switch {
 	case l.horizon == 0 && gradual && !a.hasReset:
 		l.horizon = scale(a.now.Sub(l.heard), float64(need)/float64(max(l.depth, 1)))
+	case l.horizon == 0 && gradual && a.reset.Sub(a.now) > a.rounding:
+		l.horizon = scale(a.reset.Sub(a.now), 2*float64(need)/float64(max(min(a.limit-a.left, l.depth), 1)))
 	case l.horizon == 0 && gradual:
-		l.horizon = scale(max(l.window.duration(), a.rounding), 2*float64(need)/float64(max(l.depth-a.left, l.depth/2, 1)))
+		l.horizon = scale(max(l.window.duration(), a.rounding), float64(need)/float64(max(l.depth, 1)))
 	case l.horizon == 0, !inOrder:
 		return
 	case a.refused:
-		l.horizon = scale(l.horizon, stretch*stretch)
-	case !l.drain.contested && a.sentAt != l.trusted:
-	case !l.drain.contested:
-		l.horizon = scale(l.horizon, min(math.Pow(2*float64(need)/float64(a.left+need), 0.7), stretch))
+		l.horizon = scale(l.horizon, stretch+rand.Float64())
+	case !l.drain.contested && !a.trusted:
+	case !l.drain.contested && a.alone && a.lowest < need:
+		estimate := scale(a.waited, 2*float64(need)/float64(max(a.left+need-a.lowest, need)))
+		l.horizon = min(between(l.horizon, estimate), scale(l.horizon, stretch))
 	case a.left < need:
 		l.horizon = scale(l.horizon, stretch)
-	case a.left+a.overlap >= l.depth: // full, so the refill is going to waste
+	case a.left+a.cost >= l.depth, l.drain.contested && a.left+a.overlap >= l.depth: // full, so the refill is going to waste
 		l.horizon = scale(l.horizon, 1/stretch)
 	case a.left >= 2*need && a.left >= a.lowest:
 		l.horizon = scale(l.horizon, fade)
 	}
-	l.horizon = max(l.horizon, min(a.trip(), silence), 1)
+	if a.trip() < silence {
+		l.horizon = max(l.horizon, a.trip())
+	}
+	l.horizon = max(l.horizon, 1)
 }
 
 // assess adds to h how long the quota holds a job. reserve is what must be left for others.
@@ -192,6 +204,10 @@ func (l *ledger) assess(now quota.Instant, c *quota.Claim, reserve int64, h *hol
 		return
 	}
 
+	if l.horizon > 0 && !l.drain.contested && inAir > 0 {
+		l.awaitRefill(now, need, reserve, h)
+		return
+	}
 	if l.credit.lowest()-reserve >= need || credit >= need {
 		// The server has not said that the quota is spent. Answers on their way will tell.
 		if inAir > 0 && !c.Slotless {
@@ -205,7 +221,8 @@ func (l *ledger) assess(now quota.Instant, c *quota.Claim, reserve int64, h *hol
 	if inAir > 0 && !c.Slotless {
 		// The first request after the refill is a probe. Others follow it only if it is
 		// silent, and then no more than the quota holds.
-		h.firm = max(h.firm, min(l.trusted, l.lastSent).Add(silence))
+		followers := float64(max(-credit/l.drain.each(cost), 1))
+		h.firm = max(h.firm, min(l.trusted, l.lastSent).Add(scale(silence, 1+math.Sqrt((followers-1)/rampRate))))
 		if l.horizon == 0 && -spare+need > l.depth-reserve {
 			h.firm = max(h.firm, l.lastSent.Add(overdue))
 		}
@@ -217,14 +234,14 @@ func (l *ledger) awaitRefill(now quota.Instant, need, reserve int64, h *hold) {
 	w := &l.window
 	step := w.duration() / time.Duration(max(l.limit/need, 1))
 	switch {
-	case l.retry != quota.Forever:
+	case l.retry != quota.Forever && l.lastSent < l.retry && (l.horizon == 0 || !l.drain.contested):
 		h.tell(l.retry, l)
 	case l.horizon > 0:
 		due := l.lastSent.Add(l.horizon)
 		if l.drain.contested {
 			due = due.Add(l.horizon)
 		}
-		if w.timed {
+		if w.timed && (l.retry == quota.Forever || RC == 0) {
 			// A reset need not refill, so it is given time to.
 			due = min(due, max(w.latest(), l.lastSent).Add(2*step))
 		}
@@ -251,8 +268,10 @@ func (l *ledger) tell(now, until quota.Instant) {
 	l.retry = until
 	wait := until.Sub(now) - time.Second
 	switch {
+	case l.horizon == 0 && l.window.timed && until < l.window.earliest().Add(-silence):
+		l.horizon = 2 * max(until.Sub(now), l.window.duration()/time.Duration(max(l.depth, 1)))
 	case l.horizon == 0:
-	case l.told && wait > rivals*l.horizon:
+	case !l.window.timed && l.told && wait > rivals*l.horizon, l.window.timed && wait > l.horizon && until.Sub(l.window.reset).Abs() <= l.window.slack:
 		l.horizon, l.whole = 0, true
 	case !l.drain.contested:
 		l.horizon = max(l.horizon, min(wait, scale(l.window.duration(), 2/float64(l.depth))))
@@ -262,6 +281,8 @@ func (l *ledger) tell(now, until quota.Instant) {
 	}
 	l.told = l.horizon > 0
 }
+
+var RC = env("RC", 1)
 
 // spentAt returns when we spent what must come back for need to fit within most. It is
 // Always if our own requests do not add up to that.

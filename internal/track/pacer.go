@@ -24,10 +24,7 @@ type pacer struct {
 	run      int64   // how many of them were sent since the last wall fell
 	served   bool
 
-	doubt      float64 // setbacks that acceptances have not made up for
-	doubtSince quota.Instant
-	flaky      bool // some have been made up for
-
+	doubt doubt
 	wall     wall
 	schedule schedule
 	crowd    crowd
@@ -45,18 +42,23 @@ type wall struct {
 	probe   quota.Instant // when the request that is testing it was sent, or Forever
 	quiet   time.Duration // the silence that shows a probe to have got through
 	run     int64
+	crowd int64
+	thinned bool
 	since int64 // requests sent while it stood, less those that were set back
 
 	told, refused, unavailable, pushed bool
 }
 
 func newPacer() pacer {
-	return pacer{wall: wall{noticed: quota.Always, raised: quota.Always, probe: quota.Forever}, schedule: schedule{since: quota.Forever}}
+	return pacer{doubt: doubt{flakyUntil: quota.Always, noisyUntil: quota.Always}, wall: wall{noticed: quota.Always, raised: quota.Always, probe: quota.Forever}, schedule: schedule{since: quota.Forever}}
 }
 
 // assess adds to h how long the pacer holds a job.
-func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
+func (p *pacer) assess(now quota.Instant, fs *flights, c *quota.Claim, h *hold) {
 	w, s := &p.wall, &p.schedule
+	if w.stands && now >= w.probe.Add(w.quiet) {
+		p.fall(w.probe)
+	}
 	until := quota.Always
 	proven := s.size > 0 && s.walls >= convincing
 	switch {
@@ -80,15 +82,14 @@ func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
 
 func (p *pacer) take(now quota.Instant, adopted bool) {
 	w := &p.wall
-	if w.stands && now >= w.probe.Add(w.quiet) {
-		p.fall(w.probe)
-	}
 	if !w.stands {
 		p.schedule.take(now, p.run, &p.accepted)
 	} else if !adopted {
 		w.probe = min(w.probe, now)
 	}
-	p.schedule.since = min(p.schedule.since, now)
+	if p.schedule.since == quota.Forever {
+		p.schedule.since, p.schedule.mark, p.schedule.opened = now, now, now
+	}
 	p.count(now)
 }
 
@@ -99,7 +100,7 @@ func (p *pacer) count(sentAt quota.Instant) {
 		p.wall.since++
 	}
 	if size := p.schedule.size; size > 0 {
-		p.accepted.keep(4*size + maxEntries/4)
+		p.accepted.keep(max(p.run, 2*size) + size)
 	}
 }
 
@@ -118,15 +119,18 @@ func (p *pacer) withdraw(sentAt quota.Instant) {
 	}
 }
 
-func (p *pacer) accept(sentAt quota.Instant) {
+func (p *pacer) accept(now, sentAt quota.Instant, fs *flights) {
 	p.served = true
 	p.crowd.accept(sentAt)
 	if p.wall.stands && sentAt >= p.wall.noticed {
 		p.fall(sentAt)
 	}
-	if p.doubt > 0 && sentAt >= p.doubtSince {
-		p.doubt = max(p.doubt-forgiveness, 0)
-		p.flaky = p.flaky || p.doubt == 0
+	if w := &p.wall; w.stands && w.crowd > 0 && w.probe == quota.Forever {
+		// The server may have room now that it has answered.
+		w.thinned = true
+		if 4*fs.waiting <= 3*w.crowd {
+			w.probeAt = now
+		}
 	}
 }
 
@@ -136,8 +140,14 @@ func (p *pacer) fall(at quota.Instant) {
 	after := w.since
 	w.run, p.run = p.run-after, after
 	w.stands, w.fell, w.probe = false, at, quota.Forever
-	if w.refused && w.run > 0 {
+	if w.crowd > 0 && w.thinned {
+		p.crowd = crowd{width: w.crowd, cutAt: at, cycle: 1}
+	} else if w.refused && w.run > 0 && p.accepted.timeOf(after+max(w.run, p.schedule.size)) != quota.Always {
 		p.schedule.learn(w, p.accepted.timeOf(after+max(p.schedule.size, 1)), p.accepted.timeOf(after+w.run), p.accepted.timeOf(after+1))
+	}
+	if p.schedule.futile() {
+		p.doubt.noisyUntil = at.Add(2 * linger)
+		p.schedule = schedule{since: p.schedule.since}
 	}
 	p.schedule.mark, p.schedule.opened, p.schedule.idle = w.dry, at, false
 }
@@ -147,14 +157,24 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	w := &p.wall
 	p.withdraw(b.sentAt)
 	if b.sentAt < w.noticed {
+		if !w.thinned {
+			w.crowd = min(w.crowd, fs.waiting)
+		}
 		return false
 	}
 	if !w.stands {
-		if !p.convinced(b) || b.refused && p.schedule.walls == 0 && p.crowd.explains(b, fs) {
+		s := &p.schedule
+		expected := s.size > 0 || s.candidate > 0 && p.run <= s.candidate+1 && 4*p.run >= 3*s.candidate || p.crowd.width > 0
+		if !p.doubt.add(b, expected, &p.accepted) || b.refused && p.crowd.explains(b, fs) {
 			return false
 		}
 		*w = wall{stands: true, began: b.sentAt, raised: b.now, pushed: b.pushed, probe: quota.Forever}
-		p.doubt, raised = 0, true
+		raised = true
+	}
+	if w.thinned {
+		w.crowd = 0
+	} else if b.refused && p.schedule.size == 0 && (raised || w.crowd > 0 || !w.thinned) && crowded(b, fs) {
+		w.crowd = fs.waiting
 	}
 	w.noticed = b.now
 	w.dry = b.sentAt.Add(max(b.wait-time.Second, 0)) // a wait is rounded up
@@ -164,17 +184,6 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	return raised
 }
 
-// convinced weighs a setback, and reports whether it is more than a stray one.
-func (p *pacer) convinced(b *setback) bool {
-	if p.doubt == 0 {
-		p.doubtSince = b.sentAt
-	}
-	p.doubt++
-	s := &p.schedule
-	expected := s.size > 0 || s.candidate > 0 && p.run <= s.candidate+1 || p.crowd.width > 0
-	return b.certain || p.doubt > convincing-1 || b.refused && expected && !p.flaky
-}
-
 // probeWait returns how long to wait before the wall is tested again.
 func (p *pacer) probeWait(b *setback) time.Duration {
 	if b.wait > 0 {
@@ -182,12 +191,15 @@ func (p *pacer) probeWait(b *setback) time.Duration {
 	}
 	// Each probe adds a part to the time already waited. The longer the run that is at
 	// stake, the more a late probe costs beside a refused one.
-	step := probeBalance / (probeBalance + math.Sqrt(float64(max(p.run, p.schedule.size, 0))))
+	step := PB / (PB + math.Sqrt(float64(max(p.run, p.schedule.size, 0))))
 	wait := scale(b.now.Sub(p.wall.began), step)
 	if b.refused {
 		wait = p.schedule.probeWait(b.now, wait, step, &p.wall, &p.accepted)
 	} else {
 		wait = max(wait, firstProbe)
+	}
+	if p.schedule.size <= 1 || b.now.Sub(p.wall.began) > p.schedule.long {
+		wait = min(wait, max(10*time.Minute, p.schedule.gap()))
 	}
 	expected := b.refused && b.now.Sub(p.wall.began) < 2*p.schedule.long
 	if !p.served || b.unavailable && !expected {

@@ -18,6 +18,8 @@ type schedule struct {
 
 	short, long time.Duration // a period that was too short, and one that was not
 	testing     bool          // half of the period is being tried
+	best time.Duration
+	paced int
 	shallow bool
 	whole       bool          // the last run was a whole one
 	penalty     time.Duration
@@ -66,6 +68,12 @@ func (s *schedule) take(now quota.Instant, run int64, accepted *history) {
 		s.idle = true
 	}
 	s.whole = s.whole || run >= s.size
+	if s.size > 1 && !s.testing && s.penalty == 0 && run >= 2*s.size && run%s.size == 0 {
+		if last := accepted.timeOf(s.size).Sub(accepted.timeOf(2 * s.size)); last < scale(s.short, 1-cheap) {
+			s.long, s.testing = last, true
+			return
+		}
+	}
 	if s.testing && run >= 2*s.size && run%s.size == 0 {
 		s.long /= 2
 		s.short = s.long / 2
@@ -146,6 +154,7 @@ func (s *schedule) pace(w *wall) {
 	if s.size != 1 {
 		s.size, s.candidate, s.testing, s.penalty = 1, 0, false, 0
 		s.span, s.count, was = 0, 0, 0
+		s.best, s.paced = math.MaxInt64, 0
 		tried = w.began.Sub(s.opened) / time.Duration(w.run)
 	}
 	span := float64(w.dry.Sub(s.mark))
@@ -156,6 +165,8 @@ func (s *schedule) pace(w *wall) {
 	s.count = s.count/2 + float64(w.run)
 	s.short = time.Duration(s.span/(s.count+1)) + 1
 	s.long = time.Duration(s.span/s.count) + 1
+	s.best = min(s.best, s.long)
+	s.paced++
 	s.keep = 0
 	if was > scale(s.long, 1/Agree) && was < scale(s.long, Agree) {
 		s.keep = scale(time.Duration(s.span), Keep)
@@ -167,7 +178,13 @@ func (s *schedule) pace(w *wall) {
 	}
 }
 
-var Agree, Keep = env("AGREE", 1.25), env("KEEP", 1)
+func (s *schedule) futile() bool {
+	return s.size == 1 && s.paced >= convincing && s.long > scale(s.best, FUT) && s.count < RUN
+}
+
+var FUT, RUN = env("FUT", 1.5), env("RUN", 6)
+var Agree, Keep = env("AGREE", 1.1), env("KEEP", 0.5)
+var PB = env("PB", 5)
 
 func env(n string, d float64) float64 {
 	if f, err := strconv.ParseFloat(os.Getenv(n), 64); err == nil {

@@ -91,6 +91,9 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 	}
 	spent := l.read(now, f, e)
 	switch {
+	case r.Isolated && first:
+		l.pacer.withdraw(f.sentAt)
+	case r.Isolated:
 	case r.Throttled || r.Unavailable:
 		l.setBack(now, f, c, e, spent, first)
 	case first:
@@ -123,7 +126,7 @@ func leastRemaining(r *quota.Report) int64 {
 }
 
 func (l *Learner) accept(f *flight, covers int64) {
-	l.pacer.accept(f.sentAt)
+	l.pacer.accept(l.heard, f.sentAt, &l.flights)
 	if l.pacer.wall.noticed != quota.Always {
 		covers = -1 // there is a limit that neither the counts nor the user have told of
 	} else if len(l.Documented) > 0 || l.statedWidth > 0 {
@@ -135,7 +138,7 @@ func (l *Learner) accept(f *flight, covers int64) {
 // setBack takes in a refusal or a failure. spent is the quota that explains it, if one does.
 func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota.Event, spent *ledger, first bool) {
 	r := &e.Report
-	b := setback{sentAt: f.sentAt, now: now, refused: r.Throttled, unavailable: r.Unavailable, pushed: c.Waiting > 0}
+	b := setback{sentAt: f.sentAt, now: now, refused: r.Throttled, unavailable: r.Unavailable, pushed: c.Waiting > 0 || now < l.backlog.Add(silence)}
 	told := r.Throttled && (r.RetryAfter > 0 || spent == nil && showsReset(r))
 	if told {
 		b.wait = e.Resume.Sub(now)

@@ -14,6 +14,7 @@ import (
 type window struct {
 	timed bool          // the server states a reset
 	reset quota.Instant // the earliest that this window's answers have stated
+	stated quota.Instant
 	blur  time.Duration // how much later than that it may be
 	slack time.Duration // and how much earlier
 
@@ -65,12 +66,12 @@ func (w *window) place(a *answer, refilled bool) standing {
 func (w *window) open(a *answer) {
 	w.timed, w.reset = true, quota.Forever
 	w.firstSent, w.firstCame = a.sentAt, a.now
-	w.fresh = a.others() <= 0
+	w.fresh = a.others() <= 0 && (a.alone || a.lowest < 0)
 }
 
 // narrow takes in an answer of the current window.
 func (w *window) narrow(a *answer) {
-	w.lastCame = a.came
+	w.lastCame, w.stated = a.came, a.reset
 	if a.hasReset && a.reset < w.reset {
 		w.reset, w.blur, w.slack = a.reset, 0, a.rounding+a.trip()
 		if !a.delay {
@@ -123,7 +124,10 @@ func (w *window) due(spentAt quota.Instant) quota.Instant {
 	case replay < w.earliest():
 		return w.latest()
 	}
-	return min(replay, w.latest())
+	if replay == quota.Forever {
+		return w.latest()
+	}
+	return min(replay, w.stated.Add(w.blur))
 }
 
 // duration returns the best idea of the window's length, or 0.

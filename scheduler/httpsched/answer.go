@@ -22,6 +22,7 @@ type answer struct {
 	report      quota.Report
 	parsedAt    time.Time // the present on the clock of the report
 	sent, heard time.Time
+	held time.Duration // in the queue
 
 	status      int   // 0 if there was no response
 	err         error // why there was none

@@ -2,17 +2,13 @@ package httpsched
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 )
 
 const (
-	// A scope is set apart after this many strikes. Under a limit any request may be
-	// unlucky a few times, so there it takes more.
-	maxStrikes        = 2
-	maxStrikesLimited = 6
-
 	// aRun is how many setbacks in a row are no accident.
 	aRun = 3
 
@@ -57,7 +53,8 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	if a.sent.After(account.lastSent) {
 		account.lastSent = a.sent
 	}
-	account.lastHeard = a.heard
+	account.host.retries = max(account.host.retries-retryShare, 0)
+	account.host.troubled = account.host.troubled[:0]
 
 	home := v.route.home()
 	for s := &v.own; s != nil; s = s.parent {
@@ -66,7 +63,10 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	}
 	for _, s := range [...]*scope{&v.own, v.url} {
 		if s.apart && s.trouble.count == 0 {
-			home.limited = home.limited || alone
+			if alone {
+				home.limit(a.heard, 0)
+				home.suspects = nil
+			}
 			d.assignLocked(s, nil)
 		}
 	}
@@ -75,7 +75,9 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	home.spent = a.exhausted() && !home.perResource
 	was := home.trouble
 	if home.trouble.end(a) {
-		home.limited = home.limited || was.count >= aRun && was.refused && !account.strays
+		if was.refused && (was.count >= aRun || home.limited(was.heard)) {
+			home.limit(a.heard, a.heard.Sub(was.first))
+		}
 		d.reopenLocked(account, home)
 	}
 	if home.doubt > 0 && a.sent.After(home.doubted) {
@@ -93,19 +95,25 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 	for _, s := range [...]*scope{&v.own, v.url, v.route} {
 		s.trouble.add(v, a)
 	}
+	if h := v.account.host; len(h.troubled) < aRun && !slices.Contains(h.troubled, v.account) {
+		h.troubled = append(h.troubled, v.account)
+	}
+	if r := v.route; a.report.Throttled && !a.exhausted() && r.served && r.trouble.passed >= 2 && home.lastRoute != r && !v.steered {
+		home = d.newBucketLocked()
+		home.served, home.lastRoute = true, r
+		d.assignLocked(r, home)
+		r.sure, r.trouble = true, trouble{}
+	}
 	apart := v.own.apart || v.url.apart
-	if !apart && !v.singledOut(home) || a.exhausted() {
+	a.report.Isolated = v.singledOut(a) && a.wait() == 0 && !a.exhausted() && !a.report.Global && !apart
+	if !apart && !a.report.Isolated || a.exhausted() {
 		home.trouble.add(v, a)
 	}
 
 	switch {
-	case v.steered:
+	case v.steered, a.report.Isolated:
 	case a.exhausted() || a.report.Global:
 		d.widenLocked(v, home)
-	case v.url.trouble.strikes >= home.maxStrikes() && !v.url.apart:
-		d.setApartLocked(v.url, home)
-	case v.route.trouble.strikes >= home.maxStrikes() && v.route.trouble.manyURLs && !v.route.apart:
-		d.setApartLocked(v.route, home)
 	case apart:
 	case a.wait() > 0:
 		d.blameWaitLocked(v, a, home)
@@ -127,7 +135,7 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 	oneRoute := !slices.ContainsFunc(home.suspects, func(s *scope) bool { return s != v.route && s.parent != v.route && s.parent.parent != v.route })
 	_, _ = t, route
 	switch {
-	case home.limited:
+	case home.limited(a.heard) && !v.account.strays:
 		d.widenLocked(v, home)
 	case !convinced && len(a.report.Readings) > 0 && v.url.trouble.count == 1:
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
@@ -139,7 +147,9 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 		d.setApartLocked(v.route, home)
 		home.doubt = 1
 	default:
-		home.limited = home.served && !v.account.strays
+		if home.served {
+			home.limit(a.heard, a.wait())
+		}
 		d.widenLocked(v, home)
 	}
 }
@@ -165,14 +175,16 @@ func (d *directory) widenLocked(v *visit, home *bucket) {
 	v.route.bucket = home // it stays, should a probe show the other routes to be free
 }
 
-func (b *bucket) maxStrikes() int {
-	if b.limited {
-		return maxStrikesLimited
-	}
-	return maxStrikes
+// limit notes that the bucket has shown a limit, by a run of refusals that lasted so long.
+func (b *bucket) limit(now time.Time, lasted time.Duration) {
+	b.longestRun = max(b.longestRun, lasted)
+	b.limitedUntil = now.Add(max(10*b.longestRun, patience))
 }
 
-// singledOut reports whether other requests have been served while this one's URL was not.
-func (v *visit) singledOut(home *bucket) bool {
-	return v.url.trouble.strikes > home.maxStrikes()-maxStrikes || v.own.trouble.strikes >= maxStrikesLimited
+func (b *bucket) limited(now time.Time) bool { return now.Before(b.limitedUntil) }
+
+// singledOut reports whether other requests have been served while this one's URL or
+// route was not.
+func (v *visit) singledOut(a *answer) bool {
+	return a.held < probeSilence && (v.own.trouble.strikes > 0 || v.url.trouble.strikes > 0 || v.route.trouble.strikes > 1)
 }

@@ -3,6 +3,7 @@ package httpsched
 import (
 	"fmt"
 	"hash/maphash"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -34,7 +35,8 @@ type bucket struct {
 	suspects []*scope // set apart during this trouble, which may yet prove to be the bucket's
 	doubted time.Time
 	doubt float64 // refusals that named a wait, less what good answers have made up for
-	limited  bool     // it has recovered from a run of refusals, so it has a limit
+	limitedUntil time.Time
+	longestRun time.Duration
 
 	abandoned   bool // its trouble has outlasted patience, so its requests are not held back
 	closedUntil time.Time
@@ -52,6 +54,7 @@ type bucketKey struct {
 type sample struct {
 	route     *scope
 	heard     time.Time
+	refused bool
 	signature uint64 // of the quotas' names and limits
 
 	limit, left int64 // of the first quota with a count
@@ -60,7 +63,7 @@ type sample struct {
 }
 
 func sampleOf(route *scope, a *answer) sample {
-	s := sample{route: route, heard: a.heard, left: -1}
+	s := sample{route: route, heard: a.heard, left: -1, refused: !a.good() || a.status == 304}
 	for _, r := range a.report.Readings {
 		s.signature += maphash.Comparable(seed, [2]uint64{digest(r.Name), uint64(r.Limit)})
 		if s.left < 0 && r.HasRemaining {
@@ -79,7 +82,8 @@ func sampleOf(route *scope, a *answer) sample {
 // answer came before the request of s was sent.
 func (s *sample) couldFollow(earlier *sample) bool {
 	if earlier.reset.IsZero() {
-		return s.route.counted || s.left <= earlier.left
+		soon := s.heard.Sub(earlier.heard) < probeSilence
+		return s.left < earlier.left || s.route.counted && (earlier.left < aRun || !soon) || s.left == earlier.left && s.left < aRun
 	}
 	// The Date header drops fractions, so two answers may state one reset this far apart.
 	tolerance := earlier.rounding + time.Second + s.heard.Sub(earlier.heard)/8
@@ -91,7 +95,8 @@ func (s *sample) couldFollow(earlier *sample) bool {
 	}
 	// No algorithm gives back what was used any faster than evenly up to the reset.
 	gone := float64(s.heard.Sub(earlier.heard)) / float64(earlier.reset.Sub(earlier.heard)-tolerance)
-	return float64(s.left) <= float64(earlier.left+1)+gone*float64(earlier.limit-earlier.left)
+	refill := gone * float64(earlier.limit-earlier.left)
+	return s.refused && s.left <= earlier.left || float64(s.left) < float64(earlier.left)+math.Floor(refill+0.95)
 }
 
 // explains reports whether the counts in an answer could be those of b's quota.
@@ -108,6 +113,13 @@ func (b *bucket) explains(s *sample, a *answer) bool {
 	}
 }
 
+func (b *bucket) signature() uint64 {
+	if b.sample == nil {
+		return 0
+	}
+	return b.sample.signature
+}
+
 // record keeps an answer's counts, if it is sure to be later than those that b has. Two
 // routes whose counts fall one after the other share the quota.
 func (b *bucket) record(s *sample, a *answer) {
@@ -115,7 +127,7 @@ func (b *bucket) record(s *sample, a *answer) {
 	case earlier == nil:
 		b.sample = new(*s)
 	case !a.sent.Before(earlier.heard):
-		if earlier.route != s.route && s.left < earlier.left {
+		if !s.route.counted && s.left < earlier.left && s.limit-s.left >= aRun {
 			earlier.route.sure, s.route.sure = true, true
 		}
 		*earlier = *s
@@ -137,7 +149,7 @@ func (d *directory) bucketForLocked(v *visit, a *answer, s *sample) *bucket {
 
 	alike, _ := d.buckets.Get(key)
 	for _, b := range alike {
-		if b.named || b.explains(s, a) {
+		if b.named || b != current && b.explains(s, a) && (!v.route.counted || b.sample.signature != current.signature()) {
 			return b
 		}
 	}

@@ -54,6 +54,8 @@ func newTable[K comparable, V any]() *simplelru.LRU[K, V] {
 
 // host is what is known of a server, whatever the credential.
 type host struct {
+	retries float64
+	troubled []*account
 	served bool
 	clock  serverClock
 }
@@ -66,8 +68,6 @@ type account struct {
 
 	counted   bool      // some answer has had counts
 	lastSent  time.Time // of the last-sent request that was served
-	lastHeard time.Time // the latest good answer
-	retries   float64   // of failures, less what requests have earned
 	strays    bool      // some refusal that named a wait has proved to concern one request
 
 	uncounted *bucket // for the routes that have no counts, where others have
@@ -94,6 +94,7 @@ type visit struct {
 	pattern  *pattern
 	resource resource
 	movable  *scheduler.Movable
+	hasDeadline bool
 	steered  bool // the context named its target, so it stays there
 }
 
@@ -101,11 +102,11 @@ type visit struct {
 func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Target) {
 	s, id := shapeOf(req), c.identity(digest)
 	v.began, v.resource = time.Now(), s.resource
+	_, v.hasDeadline = req.Context().Deadline()
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	a := d.accountLocked(id, c)
-	a.retries = max(a.retries-retryShare, 0)
 	d.serial++
 	v.account = a
 	v.group = d.childLocked(&a.all, s.group)

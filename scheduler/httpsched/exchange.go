@@ -21,6 +21,7 @@ type exchange struct {
 	custom bool // as in Transport, for this request's path
 
 	attempts int
+	queued time.Time
 	answer   answer         // the latest attempt's
 	kept     *http.Response // its response, in memory, while the next attempt waits
 
@@ -34,6 +35,7 @@ type exchange struct {
 
 func (x *exchange) run(opts []scheduler.JobOption) (*http.Response, error) {
 	ctx, to := x.req.Context(), x.visit.movable
+	x.queued = x.visit.began
 	var err error
 	x.held, err = scheduler.Reserve(ctx, to, opts...)
 	for err == nil {
@@ -49,6 +51,7 @@ func (x *exchange) run(opts []scheduler.JobOption) (*http.Response, error) {
 		if next.stepBack {
 			x.held.StepBack()
 		}
+		x.queued = time.Now().Add(next.backoff)
 		x.held, err = x.held.Retry(ctx, to, next.backoff)
 	}
 	return x.fallBack(err)
@@ -59,6 +62,7 @@ func (x *exchange) attempt() verdict {
 	x.attempts++
 	a := &x.answer
 	*a = answer{sent: time.Now()}
+	a.held = a.sent.Sub(x.queued)
 	err := x.send()
 	a.heard, a.parsedAt = time.Now(), x.held.Now()
 	if err == nil {

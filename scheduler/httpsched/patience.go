@@ -53,43 +53,54 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 		return verdict{}
 	}
 
-	culprit, t := v.culprit(home)
+	hopeful := v.hopeful(a, home)
+	culprit, t := v.culprit(a, home)
 	lasted := a.heard.Sub(t.since)
 	switch {
-	case v.hopeful(a, home):
-		if !v.url.apart && !v.own.apart {
+	case v.own.trouble.passed >= 10:
+		return verdict{}
+	case hopeful:
+		if !v.url.apart && !v.own.apart && !a.report.Isolated {
 			t = &home.trouble
 		}
 		if t.count > 1 && a.heard.Sub(t.since)+min(a.wait(), patience) > d.ceiling && (!a.exhausted() || t.rounds > 12) {
-			d.closeLocked(v, a, &v.account.all)
+			if !a.report.Isolated {
+				d.closeLocked(v, a, &v.account.all)
+			}
 			return verdict{}
 		}
 	case lasted+a.wait() > min(patience, d.ceiling) && (lasted > probeSilence || a.report.Unavailable),
 		!a.report.Throttled && !v.account.host.served && lasted > closedFor:
-		d.giveUpLocked(v, a, culprit)
+		if !a.report.Isolated {
+			d.giveUpLocked(v, a, culprit)
+		}
 		return verdict{}
 	}
 
-	singledOut := own.strikes > 0 && v.singledOut(home)
-	if singledOut && a.heard.Sub(own.since) > patience && !v.hopeful(a, home) {
-		return verdict{}
-	}
+	singledOut := a.report.Isolated && !hopeful
 	// While its bucket is in trouble, the tracker spaces the tries.
 	alone := singledOut || home.trouble.count < aRun
 	if !a.report.Throttled && (singledOut || !v.account.host.served) && own.count >= maxFailures {
 		return verdict{}
 	}
-	if alone && a.report.Unavailable && (!a.report.Throttled || singledOut) {
-		if v.account.retries >= retryReserve {
+	host := v.account.host
+	hostDown := len(host.troubled) >= aRun && a.wait() == 0 && !a.exhausted() && len(v.account.all.busy) == 1 && len(v.route.busy) == 1
+	persistent := singledOut && max(own.strikes, v.url.trouble.strikes, v.route.trouble.strikes) >= aRun
+	if (alone && !a.report.Throttled || persistent) && !hostDown || hostDown && v.hasDeadline {
+		if host.retries >= retryReserve {
 			return verdict{}
 		}
-		v.account.retries++
+		host.retries++
 	}
 	next := verdict{again: true, stepBack: own.count > 1 && a.wait() == 0}
-	if alone && a.wait() == 0 && !(a.report.Throttled && home.limited && !singledOut) {
+	if a.wait() == 0 && !a.exhausted() {
 		next.backoff = firstBackoff
-		for range min(own.strikes, maxStrikesLimited) {
-			next.backoff *= backoffGrowth
+		if a.report.Isolated {
+			next.backoff = max(firstBackoff, (backoffGrowth-1)*a.heard.Sub(own.since))
+			if !hopeful {
+				next.backoff = min(next.backoff, max(patience-lasted, 0)+firstBackoff)
+			}
+			next.backoff = min(next.backoff, max(home.longestRun, patience))
 		}
 		next.backoff -= rand.N(next.backoff / 2)
 	}
@@ -98,11 +109,13 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 
 // culprit returns the scope that a request's setbacks are put down to, or nil if that is
 // its whole bucket, and the trouble there.
-func (v *visit) culprit(home *bucket) (*scope, *trouble) {
+func (v *visit) culprit(a *answer, home *bucket) (*scope, *trouble) {
 	switch t := &home.trouble; {
-	case v.own.apart:
+	case v.own.apart, v.own.trouble.strikes > 0 && v.url.trouble.strikes == 0:
 		return &v.own, &v.own.trouble
-	case v.url.apart, v.singledOut(home), !t.manyURLs && v.account.all.served:
+	case v.route.trouble.strikes > 1 && !v.url.apart:
+		return v.route, &v.route.trouble
+	case v.url.apart, v.singledOut(a), !t.manyURLs && v.account.all.served:
 		return v.url, &v.url.trouble
 	case v.route.apart, !t.manyRoutes && v.account.all.served:
 		return v.route, &v.route.trouble
@@ -118,16 +131,14 @@ func (v *visit) hopeful(a *answer, home *bucket) bool {
 	switch {
 	case a.exhausted():
 		return true
-	case v.own.trouble.strikes >= maxStrikesLimited:
+	case max(v.own.trouble.passed, v.url.trouble.passed) >= 10:
 		return false
-	case v.url.apart && v.url.trouble.strikes > 0, v.singledOut(home):
+	case v.singledOut(a), v.url.apart && v.url.trouble.passed > 0:
 		// Others that are refused now may be under the same limit.
-		return a.report.Throttled && t.count > 0 && t.manyURLs || refusal && v.url.hash == home.lastURL
-	case v.route.trouble.strikes >= home.maxStrikes() && v.route.trouble.manyURLs:
-		return refusal && v.route.served
+		return a.report.Throttled && t.count >= aRun && t.manyURLs || refusal && v.route.served && v.route.trouble.strikes > 1
 	case refusal && !v.account.all.served, !v.account.host.served:
 		return false
-	case a.unsent, t.manyRoutes, v.url.hash == home.lastURL, a.report.Throttled && home.limited:
+	case a.unsent, t.manyRoutes, v.url.hash == home.lastURL, a.report.Throttled && home.limited(a.heard):
 		return true
 	}
 	return (v.group.served || !v.account.all.served) && (refusal || t.manyURLs)

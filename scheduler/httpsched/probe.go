@@ -41,13 +41,13 @@ func (p *probes) settle(route *scope, shares bool, a *answer) {
 
 // worthProbing reports whether a route may be waiting for a quota that is not its own, or
 // be about to spend the credit of one.
-func (a *account) worthProbing(route *scope) bool {
+func (a *account) worthProbing(route *scope, now time.Time) bool {
 	b := route.home()
 	switch {
 	case route.trouble.count > 0, route.apart, b.abandoned:
 		return false
-	case b.spent && b.trouble.unavailable:
-		return true // a host that is down refuses nothing, so this costs no more than a plain client
+	case b.spent && b.trouble.unavailable && !b.limited(now):
+		return b.trouble.probes < aRun // a host that is down refuses nothing, so this costs no more than a plain client
 	case route.sure, a.probes.misses >= maxMisses:
 		return false
 	case b.named:
@@ -59,7 +59,7 @@ func (a *account) worthProbing(route *scope) bool {
 // probeLocked probes a route if that is worth it, and reports whether it did.
 func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 	p := &a.probes
-	if p.route == route || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route) {
+	if p.route == route || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route, now) {
 		return false
 	}
 	p.route, p.from, p.at = route, route.home(), now
@@ -89,7 +89,8 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 	}
 	from := p.from
 	switch {
-	case !a.good() && a.report.Unavailable:
+	case !a.good() && a.report.Unavailable && !from.limited(a.heard):
+		from.trouble.probes++
 		p.route = nil
 		d.assignLocked(v.route, from)
 	case !a.good():

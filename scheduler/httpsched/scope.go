@@ -50,6 +50,8 @@ func (s *scope) walk(inherited bool, yield func(*visit) bool) bool {
 type trouble struct {
 	count   int
 	rounds int
+	probes int
+	first time.Time
 	since   time.Time // the first was heard
 	sent    time.Time // the request that drew the latest
 	heard   time.Time // and its answer
@@ -62,17 +64,20 @@ type trouble struct {
 
 	// strikes counts the times that other requests were served between two setbacks.
 	// They show that the trouble lies with this scope, and not with a wider one.
+	passed int
 	strikes int
 }
 
 // add notes a setback. It forgets a run that nobody has been waiting on.
 func (t *trouble) add(v *visit, a *answer) {
 	if t.count == 0 || v.began.Sub(t.resumes) > patience {
-		*t = trouble{since: a.heard, url: v.url.hash, route: v.route.hash}
+		*t = trouble{first: a.heard, since: a.heard, url: v.url.hash, route: v.route.hash}
 	}
 	if t.count > 0 && a.sent.After(t.heard) && v.servedSince(t, a) {
-		t.strikes++
-		if a.sent.Sub(t.resumes) > patience {
+		t.passed++
+		if a.held < probeSilence {
+			t.strikes++
+		} else {
 			t.since = a.heard // it was waiting its turn, and not failing
 		}
 	}
@@ -90,6 +95,7 @@ func (t *trouble) add(v *visit, a *answer) {
 // setback's, and so says nothing of what has happened since.
 func (t *trouble) end(a *answer) (ended bool) {
 	if t.count == 0 || a.sent.Before(t.sent) {
+		t.since = a.heard
 		return false
 	}
 	*t = trouble{}
