@@ -28,7 +28,7 @@ func (d *doubt) tolerance(now quota.Instant) float64 {
 // that the server is known to have a limit here.
 func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	// What was sent a round trip before this request would have been set back by now.
-	settled := b.sentAt.Add(-b.now.Sub(b.sentAt))
+	settled := b.sentAt.Add(-2 * b.now.Sub(b.sentAt))
 	if d.weight > 0 && settled > d.since {
 		t := d.tolerance(b.now)
 		d.weight = max(d.weight-forgiveness*t*t*float64(accepted.since(d.since)-accepted.since(settled)), 0)

@@ -136,6 +136,9 @@ func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
 	if l.flights.waiting == 0 && now > l.recovered() {
 		l.ramp = newRamp()
 	}
+	if l.flights.waiting == 0 && !l.pacer.wall.stands && l.heard != quota.Always {
+		l.pacer.idle += min(now.Sub(l.heard), longestWait)
+	}
 	if c.Waiting > 1 {
 		l.backlog = now
 	}

@@ -29,6 +29,7 @@ type ledger struct {
 	// horizon is the time over which the credit is spread, once the quota is seen to
 	// come back a little at a time. Until then it is 0, and credit is spent at once.
 	horizon time.Duration
+	luck float64
 	told bool
 	whole   bool // some reset has given everything back
 
@@ -143,7 +144,7 @@ func (l *ledger) showsGradualRefill(a *answer, place standing, refilled bool) bo
 		return refilled && a.left+a.overlap < l.depth/2+1 && w.length == 0 && !l.whole
 	case !w.timed:
 		return false
-	case a.now < w.earliest():
+	case a.now < w.earliest() && a.reset > a.now.Add(silence):
 		// A bucket's reset is when it will be full, so it moves away as the bucket is used.
 		return a.sentAt >= w.firstCame && refilled || place == newer && a.reset > w.reset
 	}
@@ -167,7 +168,8 @@ func (l *ledger) adjustHorizon(a *answer, gradual, inOrder bool) {
 	case l.horizon == 0, !inOrder:
 		return
 	case a.refused:
-		l.horizon = scale(l.horizon, stretch+rand.Float64())
+		l.horizon = scale(l.horizon, 2)
+		l.luck = 0.5 + rand.Float64()/2
 	case !l.drain.contested && !a.trusted:
 	case !l.drain.contested && a.alone && a.lowest < need:
 		estimate := scale(a.waited, 2*float64(need)/float64(max(a.left+need-a.lowest, need)))
@@ -241,9 +243,12 @@ func (l *ledger) awaitRefill(now quota.Instant, need, reserve int64, h *hold) {
 		if l.drain.contested {
 			due = due.Add(l.horizon)
 		}
-		if w.timed && (l.retry == quota.Forever || RC == 0) {
+		if w.timed {
 			// A reset need not refill, so it is given time to.
 			due = min(due, max(w.latest(), l.lastSent).Add(2*step))
+			if l.drain.contested && l.retry != quota.Forever {
+				due = l.lastSent.Add(scale(due.Sub(l.lastSent), l.luck))
+			}
 		}
 		h.firm = max(h.firm, due)
 	default:

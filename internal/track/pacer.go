@@ -22,6 +22,9 @@ type setback struct {
 type pacer struct {
 	accepted history // when requests were sent, less those that were set back
 	run      int64   // how many of them were sent since the last wall fell
+	idle time.Duration
+	earnest bool
+	uses429 bool
 	served   bool
 
 	doubt doubt
@@ -142,10 +145,11 @@ func (p *pacer) fall(at quota.Instant) {
 	w.stands, w.fell, w.probe = false, at, quota.Forever
 	if w.crowd > 0 && w.thinned {
 		p.crowd = crowd{width: w.crowd, cutAt: at, cycle: 1}
-	} else if w.refused && w.run > 0 && p.accepted.timeOf(after+max(w.run, p.schedule.size)) != quota.Always {
+	} else if lazy := p.schedule.size == 0 && w.run > 2*convincing && 2*p.idle > w.began.Sub(p.schedule.opened); !lazy && w.refused && w.run > 0 && p.accepted.timeOf(after+max(w.run, p.schedule.size)) != quota.Always {
 		p.schedule.learn(w, p.accepted.timeOf(after+max(p.schedule.size, 1)), p.accepted.timeOf(after+w.run), p.accepted.timeOf(after+1))
 	}
-	if p.schedule.futile() {
+	p.idle = 0
+	if p.schedule.futile() && !p.earnest {
 		p.doubt.noisyUntil = at.Add(2 * linger)
 		p.schedule = schedule{since: p.schedule.since}
 	}
@@ -156,6 +160,7 @@ func (p *pacer) fall(at quota.Instant) {
 func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	w := &p.wall
 	p.withdraw(b.sentAt)
+	b.refused = b.refused && !(b.unavailable && p.uses429)
 	if b.sentAt < w.noticed {
 		if !w.thinned {
 			w.crowd = min(w.crowd, fs.waiting)
@@ -164,18 +169,23 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	}
 	if !w.stands {
 		s := &p.schedule
-		expected := s.size > 0 || s.candidate > 0 && p.run <= s.candidate+1 && 4*p.run >= 3*s.candidate || p.crowd.width > 0
+		expected := s.size > 0 || s.candidate > 0 && p.run <= s.candidate+1 && (4*p.run >= 3*s.candidate || b.pushed) || p.crowd.width > 0
 		if !p.doubt.add(b, expected, &p.accepted) || b.refused && p.crowd.explains(b, fs) {
 			return false
 		}
+		first := w.noticed == quota.Always
 		*w = wall{stands: true, began: b.sentAt, raised: b.now, pushed: b.pushed, probe: quota.Forever}
 		raised = true
+		if b.refused && (b.pushed && first || b.now < p.doubt.noisyUntil && p.run < 8*convincing) {
+			p.earnest, p.doubt.noisyUntil = true, quota.Always
+		}
 	}
 	if w.thinned {
 		w.crowd = 0
 	} else if b.refused && p.schedule.size == 0 && (raised || w.crowd > 0 || !w.thinned) && crowded(b, fs) {
 		w.crowd = fs.waiting
 	}
+	p.uses429 = p.uses429 || !b.unavailable && p.schedule.size > 0
 	w.noticed = b.now
 	w.dry = b.sentAt.Add(max(b.wait-time.Second, 0)) // a wait is rounded up
 	w.quiet = max(silence, 2*b.now.Sub(b.sentAt))

@@ -68,12 +68,6 @@ func (s *schedule) take(now quota.Instant, run int64, accepted *history) {
 		s.idle = true
 	}
 	s.whole = s.whole || run >= s.size
-	if s.size > 1 && !s.testing && s.penalty == 0 && run >= 2*s.size && run%s.size == 0 {
-		if last := accepted.timeOf(s.size).Sub(accepted.timeOf(2 * s.size)); last < scale(s.short, 1-cheap) {
-			s.long, s.testing = last, true
-			return
-		}
-	}
 	if s.testing && run >= 2*s.size && run%s.size == 0 {
 		s.long /= 2
 		s.short = s.long / 2
@@ -155,7 +149,7 @@ func (s *schedule) pace(w *wall) {
 		s.size, s.candidate, s.testing, s.penalty = 1, 0, false, 0
 		s.span, s.count, was = 0, 0, 0
 		s.best, s.paced = math.MaxInt64, 0
-		tried = w.began.Sub(s.opened) / time.Duration(w.run)
+		tried = max(w.began.Sub(s.opened)/time.Duration(w.run), 1)
 	}
 	span := float64(w.dry.Sub(s.mark))
 	if s.idle && s.count > 0 {
@@ -168,7 +162,7 @@ func (s *schedule) pace(w *wall) {
 	s.best = min(s.best, s.long)
 	s.paced++
 	s.keep = 0
-	if was > scale(s.long, 1/Agree) && was < scale(s.long, Agree) {
+	if (was - s.long).Abs() < scale(s.long, Agree-1+AG/s.count) {
 		s.keep = scale(time.Duration(s.span), Keep)
 	}
 	if wasted := w.fell.Sub(w.dry) - 2*tried; s.shallow && wasted > 0 && tried < s.long {
@@ -182,6 +176,8 @@ func (s *schedule) futile() bool {
 	return s.size == 1 && s.paced >= convincing && s.long > scale(s.best, FUT) && s.count < RUN
 }
 
+var AG = env("AG", 1)
+var FG = env("FG", 1)
 var FUT, RUN = env("FUT", 1.5), env("RUN", 6)
 var Agree, Keep = env("AGREE", 1.1), env("KEEP", 0.5)
 var PB = env("PB", 5)

@@ -121,10 +121,10 @@ func (w *window) due(spentAt quota.Instant) quota.Instant {
 	switch {
 	case !w.timed:
 		return replay
-	case replay < w.earliest():
-		return w.latest()
-	}
-	if replay == quota.Forever {
+	case replay < w.earliest(), replay == quota.Forever:
+		if RC == 2 {
+ return w.stated.Add(w.blur)
+}
 		return w.latest()
 	}
 	return min(replay, w.stated.Add(w.blur))

@@ -64,7 +64,7 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	for _, s := range [...]*scope{&v.own, v.url} {
 		if s.apart && s.trouble.count == 0 {
 			if alone {
-				home.limit(a.heard, 0)
+				v.account.limit(a.heard, 0)
 				home.suspects = nil
 			}
 			d.assignLocked(s, nil)
@@ -75,18 +75,25 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	home.spent = a.exhausted() && !home.perResource
 	was := home.trouble
 	if home.trouble.end(a) {
-		if was.refused && (was.count >= aRun || home.limited(was.heard)) {
-			home.limit(a.heard, a.heard.Sub(was.first))
+		if was.refused && (was.count >= aRun || v.account.limited(was.heard)) {
+			v.account.limit(a.heard, a.heard.Sub(was.first))
+		}
+		if was.count >= aRun {
+			home.lastRun = a.heard
 		}
 		d.reopenLocked(account, home)
 	}
 	if home.doubt > 0 && a.sent.After(home.doubted) {
 		home.doubt = max(home.doubt-forgiveness, 0)
+		if was.count > 0 && a.sent.After(was.heard) && was.resumes.Sub(a.heard) > time.Second {
+			home.doubt = 0
+		}
 		if home.doubt == 0 {
-			account.strays = account.strays || len(home.suspects) > 0
+			account.strays += len(home.suspects)
 			home.suspects = nil
 		}
 	}
+	account.probes.serve()
 }
 
 // blameLocked puts a setback down to the narrowest scope that explains it.
@@ -98,13 +105,7 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 	if h := v.account.host; len(h.troubled) < aRun && !slices.Contains(h.troubled, v.account) {
 		h.troubled = append(h.troubled, v.account)
 	}
-	if r := v.route; a.report.Throttled && !a.exhausted() && r.served && r.trouble.passed >= 2 && home.lastRoute != r && !v.steered {
-		home = d.newBucketLocked()
-		home.served, home.lastRoute = true, r
-		d.assignLocked(r, home)
-		r.sure, r.trouble = true, trouble{}
-	}
-	apart := v.own.apart || v.url.apart
+	apart := (v.own.apart || v.url.apart) && (v.account.strays > 0 || !v.account.limited(a.heard))
 	a.report.Isolated = v.singledOut(a) && a.wait() == 0 && !a.exhausted() && !a.report.Global && !apart
 	if !apart && !a.report.Isolated || a.exhausted() {
 		home.trouble.add(v, a)
@@ -131,11 +132,11 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 	}
 	home.doubt++
 	t, route := &home.trouble, &v.route.trouble
-	convinced := home.doubt > aRun || !v.account.strays && home.doubt > 2-2*forgiveness
+	convinced := home.doubt > float64(2+min(v.account.strays, 2*aRun))-2*forgiveness
 	oneRoute := !slices.ContainsFunc(home.suspects, func(s *scope) bool { return s != v.route && s.parent != v.route && s.parent.parent != v.route })
 	_, _ = t, route
 	switch {
-	case home.limited(a.heard) && !v.account.strays:
+	case v.account.limited(a.heard) && v.account.strays == 0:
 		d.widenLocked(v, home)
 	case !convinced && len(a.report.Readings) > 0 && v.url.trouble.count == 1:
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
@@ -148,7 +149,8 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 		home.doubt = 1
 	default:
 		if home.served {
-			home.limit(a.heard, a.wait())
+			v.account.limit(a.heard, a.wait())
+			v.account.strays = 0
 		}
 		d.widenLocked(v, home)
 	}
@@ -176,12 +178,12 @@ func (d *directory) widenLocked(v *visit, home *bucket) {
 }
 
 // limit notes that the bucket has shown a limit, by a run of refusals that lasted so long.
-func (b *bucket) limit(now time.Time, lasted time.Duration) {
+func (b *account) limit(now time.Time, lasted time.Duration) {
 	b.longestRun = max(b.longestRun, lasted)
 	b.limitedUntil = now.Add(max(10*b.longestRun, patience))
 }
 
-func (b *bucket) limited(now time.Time) bool { return now.Before(b.limitedUntil) }
+func (b *account) limited(now time.Time) bool { return now.Before(b.limitedUntil) }
 
 // singledOut reports whether other requests have been served while this one's URL or
 // route was not.

@@ -35,8 +35,7 @@ type bucket struct {
 	suspects []*scope // set apart during this trouble, which may yet prove to be the bucket's
 	doubted time.Time
 	doubt float64 // refusals that named a wait, less what good answers have made up for
-	limitedUntil time.Time
-	longestRun time.Duration
+	lastRun time.Time
 
 	abandoned   bool // its trouble has outlasted patience, so its requests are not held back
 	closedUntil time.Time
@@ -68,6 +67,10 @@ func sampleOf(route *scope, a *answer) sample {
 		s.signature += maphash.Comparable(seed, [2]uint64{digest(r.Name), uint64(r.Limit)})
 		if s.left < 0 && r.HasRemaining {
 			s.limit, s.left, s.rounding = max(r.Limit, r.Remaining), r.Remaining, r.Rounding
+			s.rounding += a.heard.Sub(a.sent)
+			if !r.RoundedUp {
+				s.rounding += time.Second
+			}
 			if r.HasReset {
 				s.reset = a.heard.Add(r.ResetAt.Sub(a.parsedAt))
 			} else if a.wait() > 0 {
@@ -83,18 +86,17 @@ func sampleOf(route *scope, a *answer) sample {
 func (s *sample) couldFollow(earlier *sample) bool {
 	if earlier.reset.IsZero() {
 		soon := s.heard.Sub(earlier.heard) < probeSilence
-		return s.left < earlier.left || s.route.counted && (earlier.left < aRun || !soon) || s.left == earlier.left && s.left < aRun
+		return !soon || s.left < max(earlier.left, aRun)
 	}
-	// The Date header drops fractions, so two answers may state one reset this far apart.
-	tolerance := earlier.rounding + time.Second + s.heard.Sub(earlier.heard)/8
-	if s.heard.After(earlier.reset.Add(-tolerance)) {
+	wait := earlier.reset.Sub(earlier.heard)
+	if s.heard.After(earlier.reset.Add(-earlier.rounding)) && (s.reset.IsZero() || s.reset.Sub(earlier.reset) > earlier.rounding/2) || wait <= 0 {
 		return true // it may have been refilled
 	}
-	if !s.reset.IsZero() && s.reset.Before(earlier.reset.Add(-tolerance)) {
+	if !s.reset.IsZero() && s.reset.Before(earlier.reset.Add(-earlier.rounding-s.rounding)) {
 		return false
 	}
 	// No algorithm gives back what was used any faster than evenly up to the reset.
-	gone := float64(s.heard.Sub(earlier.heard)) / float64(earlier.reset.Sub(earlier.heard)-tolerance)
+	gone := float64(s.heard.Sub(earlier.heard)) / float64(max(wait-earlier.rounding, wait/4))
 	refill := gone * float64(earlier.limit-earlier.left)
 	return s.refused && s.left <= earlier.left || float64(s.left) < float64(earlier.left)+math.Floor(refill+0.95)
 }
@@ -176,8 +178,8 @@ func (d *directory) placeLocked(v *visit, a *answer) {
 
 	s := sampleOf(route, a)
 	b := d.bucketForLocked(v, a, &s)
-	if !route.counted || route == account.probes.route {
-		account.probes.settle(route, b == route.parent.home() || b == account.probes.from, a)
+	if !route.counted || route.probedFrom != nil {
+		account.probes.settle(route, b == route.parent.home() || b == route.probedFrom, a)
 	}
 	if route.home() != b {
 		route.sure = false

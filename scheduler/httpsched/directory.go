@@ -68,8 +68,10 @@ type account struct {
 
 	counted   bool      // some answer has had counts
 	lastSent  time.Time // of the last-sent request that was served
-	strays    bool      // some refusal that named a wait has proved to concern one request
+	strays int      // some refusal that named a wait has proved to concern one request
 
+	limitedUntil time.Time
+	longestRun time.Duration
 	uncounted *bucket // for the routes that have no counts, where others have
 	probes    probes
 }

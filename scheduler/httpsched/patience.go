@@ -63,7 +63,7 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 		if !v.url.apart && !v.own.apart && !a.report.Isolated {
 			t = &home.trouble
 		}
-		if t.count > 1 && a.heard.Sub(t.since)+min(a.wait(), patience) > d.ceiling && (!a.exhausted() || t.rounds > 12) {
+		if t.count > 1 && a.heard.Sub(t.since)+min(a.wait(), patience) > d.ceiling && (!a.exhausted() || t.rounds > 24) {
 			if !a.report.Isolated {
 				d.closeLocked(v, a, &v.account.all)
 			}
@@ -100,7 +100,7 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 			if !hopeful {
 				next.backoff = min(next.backoff, max(patience-lasted, 0)+firstBackoff)
 			}
-			next.backoff = min(next.backoff, max(home.longestRun, patience))
+			next.backoff = min(next.backoff, max(v.account.longestRun, patience))
 		}
 		next.backoff -= rand.N(next.backoff / 2)
 	}
@@ -135,10 +135,10 @@ func (v *visit) hopeful(a *answer, home *bucket) bool {
 		return false
 	case v.singledOut(a), v.url.apart && v.url.trouble.passed > 0:
 		// Others that are refused now may be under the same limit.
-		return a.report.Throttled && t.count >= aRun && t.manyURLs || refusal && v.route.served && v.route.trouble.strikes > 1
+		return a.report.Throttled && (t.count >= aRun && t.manyURLs || a.wait() > 0 && v.account.limited(a.heard) && v.account.strays == 0) || refusal && v.route.served && v.route.trouble.strikes > 1
 	case refusal && !v.account.all.served, !v.account.host.served:
 		return false
-	case a.unsent, t.manyRoutes, v.url.hash == home.lastURL, a.report.Throttled && home.limited(a.heard):
+	case a.unsent, t.manyRoutes, v.url.hash == home.lastURL, a.report.Throttled && v.account.limited(a.heard):
 		return true
 	}
 	return (v.group.served || !v.account.all.served) && (refusal || t.manyURLs)

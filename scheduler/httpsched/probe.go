@@ -19,9 +19,18 @@ const (
 // its own, which sends one request. The answer shows whether it shares the quota that it left.
 type probes struct {
 	route  *scope  // the latest, until it has had an answer
-	from   *bucket // where it was
 	at     time.Time
+	again bool
 	misses int
+	served, next int
+}
+
+func (p *probes) serve() {
+	p.served++
+	if p.served > 2*p.next+50 {
+		p.next = p.served
+		p.again = true
+	}
 }
 
 // settle notes whether a route has turned out to share the quota that it was taken to.
@@ -29,13 +38,18 @@ func (p *probes) settle(route *scope, shares bool, a *answer) {
 	switch {
 	case !shares:
 		p.misses = 0
-	case a.report.Throttled && route == p.route:
+	case a.report.Throttled && route.probedFrom != nil:
 		p.misses += refusedMiss
 	default:
 		p.misses++
 	}
+	p.end(route)
+}
+
+func (p *probes) end(route *scope) {
+	route.probedFrom = nil
 	if route == p.route {
-		p.route, p.from = nil, nil
+		p.route = nil
 	}
 }
 
@@ -46,9 +60,9 @@ func (a *account) worthProbing(route *scope, now time.Time) bool {
 	switch {
 	case route.trouble.count > 0, route.apart, b.abandoned:
 		return false
-	case b.spent && b.trouble.unavailable && !b.limited(now):
+	case b.spent && b.trouble.unavailable && !a.limited(now):
 		return b.trouble.probes < aRun // a host that is down refuses nothing, so this costs no more than a plain client
-	case route.sure, a.probes.misses >= maxMisses:
+	case route.sure, a.probes.misses >= maxMisses && (b.sample != nil || !a.probes.again):
 		return false
 	case b.named:
 		return route.parent.bucket == nil // the server's names follow the groups
@@ -59,10 +73,11 @@ func (a *account) worthProbing(route *scope, now time.Time) bool {
 // probeLocked probes a route if that is worth it, and reports whether it did.
 func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 	p := &a.probes
-	if p.route == route || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route, now) {
+	if route.probedFrom != nil || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route, now) {
 		return false
 	}
-	p.route, p.from, p.at = route, route.home(), now
+	p.again = false
+	p.route, route.probedFrom, p.at = route, route.home(), now
 	d.assignLocked(route, d.newBucketLocked())
 	return true
 }
@@ -84,26 +99,25 @@ func (d *directory) probeWaitingLocked(a *account, now time.Time) {
 // concludeProbeLocked draws the lesson of a probe whose answer had no counts.
 func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 	account, p := v.account, &v.account.probes
-	if v.route != p.route {
+	from := v.route.probedFrom
+	if from == nil {
 		return
 	}
-	from := p.from
 	switch {
-	case !a.good() && a.report.Unavailable && !from.limited(a.heard):
+	case !a.good() && a.report.Unavailable && !v.account.limited(a.heard):
 		from.trouble.probes++
-		p.route = nil
+		p.end(v.route)
 		d.assignLocked(v.route, from)
 	case !a.good():
 		p.settle(v.route, true, a)
-		v.route.sure = true
 		d.assignLocked(v.route, from)
 	case a.cached || from.sample != nil || from.trouble.count == 0:
-		p.route = nil
+		p.end(v.route)
 		d.assignLocked(v.route, from)
 	default:
 		// The routes that were refused stay behind, and all the others follow the probe. Unless
 		// the server named a wait, a shared quota may just have had one permit free.
-		p.route = nil
+		p.end(v.route)
 		p.misses += refusedMiss
 		if from.trouble.resumes.Sub(a.heard) > time.Second {
 			p.misses = 0

@@ -17,6 +17,7 @@ type scope struct {
 	counted bool // it has had counts
 	sure    bool // there is evidence that it shares its bucket's quota
 	trouble trouble
+	probedFrom *bucket
 }
 
 // home returns the bucket where the scope's requests wait, unless a narrower one says otherwise.
@@ -75,9 +76,9 @@ func (t *trouble) add(v *visit, a *answer) {
 	}
 	if t.count > 0 && a.sent.After(t.heard) && v.servedSince(t, a) {
 		t.passed++
-		if a.held < probeSilence {
+		if a.held < probeSilence && !v.route.home().lastRun.After(t.heard) {
 			t.strikes++
-		} else {
+		} else if a.held >= probeSilence {
 			t.since = a.heard // it was waiting its turn, and not failing
 		}
 	}
