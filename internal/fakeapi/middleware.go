@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -129,6 +130,48 @@ var Nginx = Model{Name: "nginx", Gradual: true, start: func(c Config, _ time.Tim
 		if ok {
 			b.take(now, 1)
 		}
+		return status(ok)
+	}
+}}
+
+// Fiber is the sliding window of gofiber/fiber 3.7.0, whose clock moves a second at a time.
+// Refused requests count too. A refusal has no counts, and asks for the rest of the window.
+var Fiber = Model{Name: "fiber", Gradual: true, start: func(c Config, start time.Time) limiter {
+	var previous, current, end int64
+	window := int64(c.Window / time.Second)
+	return func(now time.Time, _ *http.Request, h http.Header) int {
+		second := int64(now.Sub(start) / time.Second)
+		switch {
+		case end == 0 || second >= end+window:
+			previous, current, end = 0, 0, second+window
+		case second >= end:
+			previous, current, end = current, 0, end+window
+		}
+		current++
+		reset := end - second
+		left := c.Limit - current - (previous*reset+window-1)/window
+		if left < 0 {
+			set(h, "Retry-After", reset)
+		} else {
+			setTrio(h, "X-RateLimit-", c.Limit, left, reset)
+		}
+		return status(left >= 0)
+	}
+}}
+
+// Flask is the moving window of Flask-Limiter with limits 2.8.0: a rolling log whose reset
+// is the second after its newest entry expires. Every answer has a Retry-After.
+var Flask = Model{Name: "flask", start: func(c Config, _ time.Time) limiter {
+	var expiries []time.Time
+	return func(now time.Time, _ *http.Request, h http.Header) int {
+		expiries = slices.DeleteFunc(expiries, func(t time.Time) bool { return !now.Before(t) })
+		ok := int64(len(expiries)) < c.Limit
+		if ok {
+			expiries = append(expiries, now.Add(c.Window))
+		}
+		reset := expiries[len(expiries)-1].Unix() + 1
+		setTrio(h, "X-RateLimit-", c.Limit, c.Limit-int64(len(expiries)), reset)
+		set(h, "Retry-After", int64(time.Unix(reset, 0).Sub(now)/time.Second))
 		return status(ok)
 	}
 }}

@@ -13,6 +13,7 @@ type answer struct {
 	order, came uint64
 	sentAt, now quota.Instant
 	refused     bool
+	refilled    bool // it shows more left than an answer that was counted before it
 
 	limit, left int64         // the limit is 0 if it is unknown
 	period      time.Duration // the window's length, if it was stated or documented
@@ -62,16 +63,4 @@ func (a *answer) readReset(r *quota.Reading, t time.Time) {
 	a.rounding = clampWait(r.Rounding)
 	a.delay = r.RoundedUp
 	a.coarse = !r.RoundedUp && a.rounding >= time.Second
-}
-
-func amount(n int64) int64 { return min(max(n, 0), maxAmount) }
-
-// longestWait is longer than any quota's window, and far from overflow.
-const longestWait = 400 * 24 * time.Hour
-
-func clampWait(d time.Duration) time.Duration { return min(max(d, 0), longestWait) }
-
-// scale returns d×f, stopping at the longest wait.
-func scale(d time.Duration, f float64) time.Duration {
-	return time.Duration(min(float64(d)*f, float64(longestWait)))
 }

@@ -1,8 +1,8 @@
 package track
 
 import (
-"slices"
-"time"
+	"slices"
+	"time"
 )
 
 // credit works out how much of a quota is sure to be left, from answers that may come in
@@ -19,8 +19,8 @@ type credit struct {
 	lows   []low  // the recent answers that no later one undercuts, so lowest first
 	newest uint64 // the order of the last-sent request that has been answered
 
-	ceilingCame uint64
-	ceiling int64 // the best second bound, plus sent
+	ceiling     int64  // the best second bound, plus sent
+	ceilingCame uint64 // the landing that gave it
 
 	unheard     int64 // cost that landed with no reading, and that no answer since covers
 	unheardCame uint64
@@ -31,15 +31,16 @@ type low struct {
 	left int64
 }
 
-// charge is what one request owes one quota.
+// charge is what one request owes one quota, and how that quota stood when it was sent.
 type charge struct {
 	cost   int64
-	alone bool
-	trusted bool
-	waited time.Duration
-	stated bool  // the job said so, or the server did
-	before int64 // the credit's landed when it was sent
-	lowest int64 // the lowest recent answer then, or -1
+	stated bool // the job said so, or the server did
+
+	before  int64         // the credit's landed
+	lowest  int64         // its lowest recent answer, or -1
+	trusted bool          // it did not cover the request
+	alone   bool          // nothing else was in the air
+	waited  time.Duration // since the request before
 }
 
 // lowest returns the least that a recent answer said was left, or -1 if there is none.
@@ -57,6 +58,9 @@ func (c *credit) left() int64 {
 	second := min(c.ceiling-c.sent, c.lowest())
 	return max(first, second)
 }
+
+// contradicts reports whether an answer shows less than the second bound promised.
+func (c *credit) contradicts(a *answer) bool { return a.lowest >= 0 && c.ceiling-c.sent > a.left }
 
 // miss notes cost that landed without telling what was left.
 func (c *credit) miss(cost int64, came uint64) {
@@ -78,8 +82,9 @@ func (c *credit) add(a *answer, latest bool) {
 	}
 
 	c.lows = slices.DeleteFunc(c.lows, func(l low) bool { return latest || l.came <= c.newest || l.left >= a.left })
-	if len(c.lows) == maxQuotas {
-		c.lows[maxQuotas-1].came = a.came // keeping a lower answer for longer is safe
+	const maxLows = 32
+	if len(c.lows) == maxLows {
+		c.lows[maxLows-1].came = a.came // keeping a lower answer for longer is safe
 		return
 	}
 	c.lows = append(c.lows, low{a.came, a.left})

@@ -1,40 +1,26 @@
 package track
 
-import (
-	"github.com/sluice/sluice/quota"
-)
+import "github.com/sluice/sluice/quota"
 
-// crowd learns a cap on concurrency: refusals that follow the number of requests in
-// flight, and not their rate.
+// crowd keeps to a cap on concurrency: refusals that follow the number of requests in
+// flight, and not their rate. The zero crowd has no cap.
 type crowd struct {
-	width    int64 // how many the server was holding when it refused; 0 if there is no cap
-	accepted int64 // since then
-	cutAt    quota.Instant
-	strikes  int
-	best int64
-	cycle float64
+	width    int64 // how many were in flight at the latest refusal
+	widest   int64
+	cutAt    quota.Instant // when that was heard
+	accepted int64         // since then
+	calm     float64       // how many acceptances it takes to try one more
+	strikes  int           // refusals in a row, although there was room
 }
 
-// next returns when one more request may be in flight.
-func (c *crowd) next(fs *flights) quota.Instant {
-	extra := float64(c.accepted) * jitter / c.cycle
-	if c.width == 0 || float64(fs.waiting+1) <= float64(c.width)+extra*extra {
-		return quota.Always
-	}
-	return max(fs.lastSent(), c.cutAt).Add(healthProbe)
+func newCrowd(width int64, now quota.Instant) crowd {
+	return crowd{width: width, widest: width, cutAt: now, calm: 1 / testCost}
 }
 
-func (c *crowd) accept(sentAt quota.Instant) {
-	c.accepted++
-	if sentAt >= c.cutAt {
-		c.strikes = 0
-	}
-}
-
-// crowded reports whether most of the requests in flight are being worked on: they have
-// taken several times as long as a refusal.
+// crowded reports whether most of the requests in flight are being worked on, which is to
+// say that they have taken several times as long as a refusal.
 func crowded(b *setback, fs *flights) bool {
-	heldSince := b.now.Add(-convincing * b.now.Sub(b.sentAt))
+	heldSince := b.now.Add(-convincing * b.trip())
 	held := fs.waiting
 	for f := fs.inAir.Back(); f != nil && f.sentAt > heldSince; f = fs.inAir.Prev(f) {
 		held--
@@ -42,30 +28,45 @@ func crowded(b *setback, fs *flights) bool {
 	return 2*held > fs.waiting
 }
 
-// explains reports whether a refusal can be put down to the requests that are in flight,
-// and if so narrows the width.
-func (c *crowd) explains(b *setback, fs *flights) bool {
+// next returns when one more request may be in flight. One goes after a while in any case,
+// since those in flight may be long polls.
+func (c *crowd) next(fs *flights) quota.Instant {
 	if c.width == 0 {
-		return false
+		return quota.Always
 	}
-	if b.sentAt < c.cutAt {
-		c.width = max(min(c.width, fs.waiting), 1)
-		return true
+	extra := float64(c.accepted) / c.calm
+	if float64(fs.waiting+1) <= float64(c.width)+extra*extra {
+		return quota.Always
 	}
-	if f := fs.inAir.Back(); c.accepted > c.width || f != nil && f.sentAt >= c.cutAt && f.sentAt < b.sentAt.Add(-b.now.Sub(b.sentAt)) {
+	return max(fs.lastSent(), c.cutAt).Add(healthProbe)
+}
+
+func (c *crowd) accept(sentAt quota.Instant) {
+	c.accepted++
+	if sentAt >= c.cutAt || c.accepted > c.width {
 		c.strikes = 0
 	}
-	c.strikes++
-	c.best = max(c.best, c.width)
-	if fs.waiting == 0 || c.strikes > convincing || 3*fs.waiting < 2*c.best-2 {
+}
+
+// explains reports whether a refusal can be put down to the cap, and if so narrows the width.
+// A cap that fewer and fewer requests cannot keep to is given up.
+func (c *crowd) explains(b *setback, fs *flights) bool {
+	switch {
+	case c.width == 0:
+		return false
+	case b.sentAt < c.cutAt:
+		c.width = max(min(c.width, fs.waiting), 1)
+		return true
+	case fs.waiting == 0, c.strikes == convincing, 3*(fs.waiting+1) < 2*c.widest:
 		*c = crowd{}
 		return false
+	case fs.waiting > c.width:
+		c.calm = 1 / testCost
+	default:
+		c.calm = min(c.calm*stretch, convincing/testCost)
 	}
-	if fs.waiting > c.width {
-		c.cycle = 1
-	} else {
-		c.cycle = min(c.cycle*stretch, convincing)
-	}
-	c.width, c.accepted, c.cutAt = fs.waiting, 0, b.now
+	c.strikes++
+	c.width, c.widest = fs.waiting, max(c.widest, fs.waiting)
+	c.cutAt, c.accepted = b.now, 0
 	return true
 }

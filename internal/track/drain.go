@@ -10,11 +10,10 @@ import (
 // our requests cost more than we know or a rival is spending. Both have one remedy: to keep
 // in flight only what the credit covers at that rate.
 type drain struct {
-	rate     float64 // 0 until the first answer
-	rivalUntil quota.Instant
-	contested bool
-	measured bool    // until then, rate is the worst case: that one request used all that is gone
-	dear     bool    // the cause is our own cost, so even a lone request needs that much
+	rate      float64 // 0 until the first answer
+	measured  bool    // until then, rate is the worst case: that one request used all that is gone
+	dear      bool    // the cause is our own cost, so even a lone request needs that much
+	contested bool    // a rival has been seen lately
 }
 
 func (d *drain) learn(a *answer, unit string) {
@@ -29,7 +28,7 @@ func (d *drain) learn(a *answer, unit string) {
 	switch {
 	case a.refused:
 		// A rival would have left nothing.
-		if a.left >= a.cost && float64(a.left) < d.rate*float64(a.cost)*stretch && d.rate > 1 {
+		if d.rate > 1 && a.left >= a.cost && float64(a.left) < d.rate*float64(a.cost)*stretch {
 			d.dear = true
 			d.rate = max(d.rate, float64(a.left+1)/float64(max(a.cost, 1)))
 		}
@@ -44,25 +43,23 @@ func (d *drain) learn(a *answer, unit string) {
 	}
 }
 
-// each returns how far the quota falls for a request that is charged cost.
-func (d *drain) each(cost int64) int64 { return max(cost+d.extra(cost), 1) }
+// fall returns how far the quota falls for requests that are charged cost.
+func (d *drain) fall(cost int64) int64 { return times(cost, max(d.rate, 1)) }
 
-// extra returns how much further than the charge it falls.
-func (d *drain) extra(cost int64) int64 {
-	return int64(min(math.Round(max(d.rate-1, 0)*float64(cost)), maxAmount))
-}
-
-func (d *drain) margin(cost int64) int64 {
+// worstFall is fall with a margin for rivals, whose bursts show only a round trip late.
+func (d *drain) worstFall(cost int64) int64 {
 	if d.contested && !d.dear {
-		return int64(min(math.Round((2*max(d.rate, 2)-1)*float64(cost)), maxAmount))
+		return times(cost, 2*max(d.rate, 2))
 	}
-	return d.extra(cost)
+	return d.fall(cost)
 }
 
 // need returns how much must be left for a request to be accepted.
 func (d *drain) need(cost int64, stated bool) int64 {
 	if d.dear && !stated {
-		return d.each(cost)
+		cost = d.fall(cost)
 	}
 	return max(cost, 1)
 }
+
+func times(n int64, f float64) int64 { return int64(min(math.Round(float64(n)*f), maxAmount)) }

@@ -16,8 +16,6 @@ type flight struct {
 	waiting bool   // it has had no answer
 	inAir   bool   // nor is it overdue, so it has not landed
 	adopted bool   // it was sent elsewhere first, so its order is unknown
-
-	probeEnds int64
 }
 
 type flightLinks struct{}

@@ -2,6 +2,7 @@ package track
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
@@ -26,10 +27,10 @@ type Learner struct {
 	covered     bool  // something else keeps the requests in bounds, so the ramp is not needed
 	statedWidth int64 // the server's cap on concurrent requests, or 0
 
-	backlog quota.Instant
-	heard  quota.Instant // the latest answer
-	paused quota.Instant // the end of the wait that the server asked for
-	resume quota.Instant // that, and a little jitter
+	backlog quota.Instant // when a request last left others behind in the queue
+	heard   quota.Instant // the latest answer
+	paused  quota.Instant // the end of the wait that the server asked for
+	resume  quota.Instant // that, and a little jitter
 
 	consumed    int64
 	hasConsumed bool
@@ -39,7 +40,7 @@ type Learner struct {
 func New() Learner {
 	return Learner{
 		Share: 1, ramp: newRamp(), pacer: newPacer(),
-		heard: quota.Always, backlog: quota.Always, paused: quota.Always, resume: quota.Always,
+		backlog: quota.Always, heard: quota.Always, paused: quota.Always, resume: quota.Always,
 	}
 }
 
@@ -64,21 +65,22 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	h := hold{told: l.paused, firm: l.resume, guess: quota.Always}
 	for _, q := range l.ledgers {
 		cost, stated := q.price(c.Costs)
-		if !q.following || cost == 0 {
+		if !q.following || cost == 0 || now >= q.recovered().Add(linger) {
 			continue
-		}
-		if now >= q.recovered().Add(linger) {
-			continue // the credit is too old to spend, so the ramp starts afresh
 		}
 		if stated && q.reading.HasLimit && cost > q.limit {
 			err := fmt.Errorf("%w: %d %s is more than the server's limit of %d", admit.ErrCostTooHigh, cost, q.reading.Unit, q.limit)
 			return quota.Verdict{Answer: quota.Never, Limit: q.asLimit(), Err: err}
 		}
-		q.assess(now, c, l.reserve(q, cost, &h), &h)
+		reserve := amount(l.Reserves[q.reading.Unit])
+		if l.Share < 1 {
+			reserve += l.assessShare(q, cost, &h)
+		}
+		q.assess(c, reserve, &h)
 	}
 	l.pacer.assess(now, &l.flights, c, &h)
 	if !c.Slotless {
-		l.assessWidth(now, c, &h)
+		l.assessWidth(c, &h)
 	}
 
 	if h.told > now {
@@ -90,33 +92,31 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	return quota.Verdict{}
 }
 
-// reserve returns how much of a quota must be left for others. Where the window's length
-// is known, it holds a job that would pass our share of it instead.
-func (l *Learner) reserve(q *ledger, cost int64, h *hold) int64 {
-	reserve := amount(l.Reserves[q.reading.Unit])
-	if l.Share == 1 {
-		return reserve
-	}
+// assessShare holds a job that would pass our share of a window. Where the server has no
+// windows to tell of, it returns how much to leave instead.
+func (l *Learner) assessShare(q *ledger, cost int64, h *hold) (leave int64) {
 	ours := int64(l.Share*float64(q.limit) + 1e-9)
 	length := q.window.duration()
 	if length == 0 {
-		return reserve + q.limit - ours
+		return q.limit - ours
 	}
-	if q.horizon > 0 && !q.window.fresh {
-		length = max(length, scale(q.window.reset.Sub(q.heard), float64(q.limit)/float64(max(q.limit-q.credit.lowest(), 1))))
+	if q.refill.gradual() && !q.refill.sliding {
+		// A bucket's reset is only as far away as it is empty.
+		used := max(q.limit-q.credit.lowest(), 1)
+		length = max(length, scale(q.window.reset.Sub(q.heard), float64(q.limit)/float64(used)))
 	}
 	if inAir := q.credit.inAir(); inAir > 0 && inAir+cost > ours {
 		h.firm = max(h.firm, q.lastSent.Add(overdue))
 	} else if at := q.spentAt(ours, cost); at != quota.Always {
 		h.tell(at.Add(length), q)
 	}
-	return reserve
+	return 0
 }
 
 // assessWidth holds a job while as many requests are unanswered as is safe.
-func (l *Learner) assessWidth(now quota.Instant, c *quota.Claim, h *hold) {
+func (l *Learner) assessWidth(c *quota.Claim, h *hold) {
 	waiting := l.flights.waiting
-	if oldest := l.flights.inAir.Front(); l.statedWidth > 0 && waiting >= l.statedWidth && oldest != nil {
+	if l.statedWidth > 0 && waiting >= l.statedWidth {
 		h.firm = max(h.firm, l.flights.lastSent().Add(overdue))
 	}
 	if !l.covered && l.ramp.full(waiting) {
@@ -133,11 +133,12 @@ func (l *Learner) Take(now quota.Instant, c *quota.Claim) {
 }
 
 func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
-	if l.flights.waiting == 0 && now > l.recovered() {
-		l.ramp = newRamp()
-	}
-	if l.flights.waiting == 0 && !l.pacer.wall.stands && l.heard != quota.Always {
-		l.pacer.idle += min(now.Sub(l.heard), longestWait)
+	var idle time.Duration
+	if l.flights.waiting == 0 && l.heard != quota.Always {
+		idle = clampWait(now.Sub(max(l.heard, l.resume)))
+		if idle >= linger && l.stale(now) {
+			l.ramp, l.covered = newRamp(), false
+		}
 	}
 	if c.Waiting > 1 {
 		l.backlog = now
@@ -145,12 +146,22 @@ func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
 	if !f.adopted {
 		l.ramp.take(now, c, l.flights.waiting)
 	}
-	l.pacer.take(now, f.adopted)
+	l.pacer.take(now, f, idle)
 	f.costs = append(f.costs[:0], c.Costs...)
 	l.flights.launch(now, f)
 	for _, q := range l.ledgers {
 		q.launch(f)
 	}
+}
+
+// stale reports whether what was learned is too old to send a burst on.
+func (l *Learner) stale(now quota.Instant) bool {
+	for _, q := range l.ledgers {
+		if q.following && now >= q.recovered().Add(linger) {
+			return true
+		}
+	}
+	return now >= l.recovered()
 }
 
 // landOverdue lands the requests that have been silent for too long, so that one that

@@ -2,37 +2,64 @@ package track
 
 import (
 	"math"
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/quota"
 )
 
 // schedule replays what the server has accepted: each request goes one period after the
-// size'th last. A size of 1 is an even pace.
+// size'th last. For a window, the size is the run that it allowed. For a limit that comes
+// back a little at a time it is 1, which makes an even pace.
 type schedule struct {
-	size      int64 // 0 until two walls have agreed
-	candidate int64 // the run before the last wall, while there is no size
+	size      int64 // 0 while there is no schedule
+	candidate int64 // until then, the run before the last wall, for the next to confirm
 	walls     int
 
 	short, long time.Duration // a period that was too short, and one that was not
-	testing     bool          // half of the period is being tried
-	best time.Duration
-	paced int
-	shallow bool
-	whole       bool          // the last run was a whole one
-	penalty     time.Duration
+	keep        time.Duration // the least time for which a shorter one is not tried
+	born        quota.Instant // when the first request was sent
+	opened      quota.Instant // when the last wall fell
 
-	since  quota.Instant // the first request
-	opened quota.Instant // when the last wall fell
-	mark   quota.Instant // the last moment at which it stood
-	idle   bool
+	// These are for a window.
+	whole   bool          // a whole run has been accepted since the last short one
+	halving bool          // half of the period is being tried, in case the wall was a lockout
+	lockout time.Duration // how long it lasted, if so
 
-	span, count float64 // fading sums from wall to wall
-	keep        time.Duration
+	// These are for an even pace.
+	span, count float64       // fading sums of the time and the requests from wall to wall
+	best        time.Duration // the least period that they have given
+	shallow     bool          // a brief wall refills the whole quota, so waiting at one wastes it
 }
 
+// cycle is a run of accepted requests and the wall that ended it.
+type cycle struct {
+	run         int64
+	first, last quota.Instant // when those two of the run were sent
+	replayed    quota.Instant // and the one that the schedule was replaying
+
+	opened, mark     quota.Instant // when the wall before fell, and the last moment at which it stood
+	began, dry, fell quota.Instant // when this one began, last stood, and fell
+
+	idle, pushed, told, unavailable bool
+}
+
+// brief reports whether the wall lasted no longer than a few requests of the run did.
+func (c *cycle) brief() bool { return c.dry.Sub(c.last) <= 4*per(c.dry.Sub(c.mark), c.run) }
+
+// burst reports whether the run was short beside the wall, as it is in a window.
+func (c *cycle) burst() bool { return c.run > 1 && c.dry.Sub(c.last) > c.last.Sub(c.first)/2 }
+
+func (s *schedule) proven() bool { return s.size > 0 && s.walls >= convincing }
+
+// expects reports whether a wall that has stood so long is no surprise.
+func (s *schedule) expects(stood time.Duration) bool { return stood < 2*s.long }
+
+// foresees reports whether a wall after so long a run is no surprise.
+func (s *schedule) foresees(run int64, pushed bool) bool {
+	return s.size > 0 || s.candidate > 0 && run <= s.candidate+1 && (pushed || nearly(run, s.candidate))
+}
+
+// gap returns the time between requests at an even pace, or 0.
 func (s *schedule) gap() time.Duration {
 	if s.size == 1 {
 		return s.long
@@ -40,7 +67,11 @@ func (s *schedule) gap() time.Duration {
 	return 0
 }
 
+// next returns when the next request is due.
 func (s *schedule) next(accepted *history) quota.Instant {
+	if s.size == 0 {
+		return quota.Always
+	}
 	from := accepted.timeOf(s.size)
 	if from == quota.Always {
 		return from
@@ -48,45 +79,45 @@ func (s *schedule) next(accepted *history) quota.Instant {
 	return from.Add(s.period(from.Add(s.long)))
 }
 
+// period falls along a cubic from long, lingers at short, and then goes on falling until it
+// meets a wall. It runs on time and not on requests, or a slow rival would never catch up.
 func (s *schedule) period(at quota.Instant) time.Duration {
-	if s.testing {
+	if s.halving {
 		return s.long / 2
 	}
-	keep := max(convincing*float64(s.long), float64(s.keep)) + seniority*float64(s.opened.Sub(s.since))
-	x := math.Pow(1-max(0, float64(at.Sub(s.opened)))/keep, 3)
+	keep := max(convincing*s.long, s.keep, silence) + scale(s.opened.Sub(s.born), seniority)
+	x := math.Pow(1-float64(clampWait(at.Sub(s.opened)))/float64(keep), 3)
 	if x > 0 {
 		return s.short + scale(s.long-s.short, x)
 	}
 	return scale(s.short, 1/(1-x))
 }
 
-func (s *schedule) take(now quota.Instant, run int64, accepted *history) {
-	if s.size == 0 {
-		return
-	}
-	if now.Sub(s.next(accepted)) > max(s.long, silence) {
-		s.idle = true
-	}
+// take notes a request that follows a run of so many.
+func (s *schedule) take(run int64) {
 	s.whole = s.whole || run >= s.size
-	if s.testing && run >= 2*s.size && run%s.size == 0 {
+	if s.halving && run >= 2*s.size && run%s.size == 0 {
 		s.long /= 2
 		s.short = s.long / 2
-		s.testing = s.long > 0
+		s.halving = s.long > 0
 	}
 }
 
-func (s *schedule) probeWait(now quota.Instant, wait time.Duration, step float64, w *wall, accepted *history) time.Duration {
-	size := max(s.size, s.candidate)
+// probeWait returns how long to wait at a wall that has stood for a while. step is the part
+// by which a wait may overshoot.
+func (s *schedule) probeWait(now quota.Instant, stood time.Duration, step float64, accepted *history) time.Duration {
+	wait, size := scale(stood, step), max(s.size, s.candidate)
 	switch {
 	case s.size == 1:
 		return max(wait, s.long)
-	case s.penalty > 0 && now.Sub(w.began) < s.penalty/2:
-		return max(s.penalty-now.Sub(w.began), 0)
+	case stood < s.lockout/2:
+		return s.lockout - stood
 	case size <= 1 || accepted.timeOf(size) == quota.Always:
 		return max(wait, firstProbe)
 	}
+	// The probes halve what is left of the bracket, and then gallop beyond it.
 	age := now.Sub(accepted.timeOf(size))
-	least, room := scale(s.long, step/5), s.long-age
+	room, least := s.long-age, scale(s.long, step/5)
 	switch {
 	case room > 2*least:
 		return room - min(room, s.long-s.short)/2
@@ -96,111 +127,120 @@ func (s *schedule) probeWait(now quota.Instant, wait time.Duration, step float64
 	return max(min(-room, scale(age, step)), least, min(wait, firstProbe))
 }
 
-func (s *schedule) learn(w *wall, sizeFrom, runFrom, last quota.Instant) {
+// learn draws the lesson of a wall.
+func (s *schedule) learn(c *cycle) {
+	if s.size == 0 && c.idle && c.run > 2*convincing {
+		return // the run shows how much there was to send, and not how much was allowed
+	}
 	s.walls++
-	idle := w.dry.Sub(last)
-	isWindow := w.run > 1 && idle > last.Sub(runFrom)/2
-	same := 4*min(w.run, s.candidate) >= 3*max(w.run, s.candidate)
-	brief := idle <= scale(w.dry.Sub(s.mark), 4/float64(w.run))
-	tried := w.began.Sub(sizeFrom)
 	switch {
-	case s.size == 0 && isWindow && (same || w.pushed && !w.unavailable):
-		s.replay(w, runFrom)
-		s.testing = true
-	case s.size == 0 && (s.candidate == 0 || w.run > 4*s.candidate || w.unavailable && !brief || !brief && isWindow && s.walls < convincing):
-		s.candidate, s.long = w.run, 0
-		s.bracket(w, runFrom)
 	case s.size == 0:
-		s.shallow = same
-		s.pace(w)
-	case s.size == 1 && isWindow && !brief && w.run > 2*convincing && !w.unavailable:
-		s.replay(w, runFrom)
+		s.begin(c)
+	case s.size == 1 && c.burst() && !c.brief() && c.run > 2*convincing && !c.unavailable:
+		s.replay(c)
 	case s.size == 1:
-		s.pace(w)
-	case w.run >= convincing*s.size && w.dry.Sub(w.began) > 2*s.long:
-		s.penalty, s.testing = w.fell.Sub(w.began), false
-		s.keep = scale(s.penalty, 1/jitter)
-		s.long = max(s.long, scale(min(tried, s.long), stretch))
-		s.short = (min(tried, s.long) + s.long) / 2
-	case 4*w.run >= 3*s.size:
-		s.whole, s.testing = true, false
-		s.bracket(w, sizeFrom)
-	case isWindow && !brief && w.run > convincing:
-		s.replay(w, runFrom)
+		s.pace(c)
+	case c.run >= convincing*s.size && !s.expects(c.dry.Sub(c.began)):
+		s.lockedOut(c)
+	case nearly(c.run, s.size):
+		s.whole, s.halving = true, false
+		s.bracket(c, c.replayed)
+	case c.burst() && !c.brief() && c.run > convincing:
+		s.replay(c) // the limit is lower than it was
 	case s.whole:
-		s.whole, s.testing = false, false
-		s.bracket(w, sizeFrom)
+		s.whole, s.halving = false, false // one short run may be the network's doing
+		s.bracket(c, c.replayed)
 	default:
-		s.pace(w)
+		s.pace(c)
 	}
 }
 
-func (s *schedule) replay(w *wall, runFrom quota.Instant) {
-	if s.size > 0 {
-		s.long = 0
-	}
-	s.size, s.candidate, s.keep, s.penalty, s.whole, s.testing = w.run, 0, 0, 0, false, false
-	s.bracket(w, runFrom)
-}
-
-func (s *schedule) pace(w *wall) {
-	was, tried := s.long, s.period(w.began)
-	if s.size != 1 {
-		s.size, s.candidate, s.testing, s.penalty = 1, 0, false, 0
-		s.span, s.count, was = 0, 0, 0
-		s.best, s.paced = math.MaxInt64, 0
-		tried = max(w.began.Sub(s.opened)/time.Duration(w.run), 1)
-	}
-	span := float64(w.dry.Sub(s.mark))
-	if s.idle && s.count > 0 {
-		span = min(span, float64(w.run)*float64(s.long)*stretch)
-	}
-	s.span = s.span/2 + span
-	s.count = s.count/2 + float64(w.run)
-	s.short = time.Duration(s.span/(s.count+1)) + 1
-	s.long = time.Duration(s.span/s.count) + 1
-	s.best = min(s.best, s.long)
-	s.paced++
-	s.keep = 0
-	if (was - s.long).Abs() < scale(s.long, Agree-1+AG/s.count) {
-		s.keep = scale(time.Duration(s.span), Keep)
-	}
-	if wasted := w.fell.Sub(w.dry) - 2*tried; s.shallow && wasted > 0 && tried < s.long {
-		s.long = between(s.long, tried)
-		s.short = between(s.long, tried)
-		s.keep = max(s.keep, scale(wasted, 1/jitter))
+// begin makes a schedule, if there is evidence of a limit. One wall may have been an outage,
+// unless it was a plain refusal of a batch. Two are a limit if they came after equal runs,
+// or if the second was brief.
+func (s *schedule) begin(c *cycle) {
+	equal := nearly(min(c.run, s.candidate), max(c.run, s.candidate))
+	unrelated := s.candidate == 0 || c.run > 4*s.candidate
+	switch {
+	case c.burst() && (equal || c.pushed && !c.unavailable):
+		s.replay(c)
+		s.halving = true
+	case unrelated, !c.brief() && (c.unavailable || c.burst() && s.walls < convincing):
+		s.candidate, s.long = c.run, 0
+		s.bracket(c, c.first)
+	default:
+		s.shallow = equal
+		s.pace(c)
 	}
 }
 
-func (s *schedule) futile() bool {
-	return s.size == 1 && s.paced >= convincing && s.long > scale(s.best, FUT) && s.count < RUN
-}
-
-var AG = env("AG", 1)
-var FG = env("FG", 1)
-var FUT, RUN = env("FUT", 1.5), env("RUN", 6)
-var Agree, Keep = env("AGREE", 1.1), env("KEEP", 0.5)
-var PB = env("PB", 5)
-
-func env(n string, d float64) float64 {
-	if f, err := strconv.ParseFloat(os.Getenv(n), 64); err == nil {
-		return f
+// replay takes the run for a window's.
+func (s *schedule) replay(c *cycle) {
+	long := time.Duration(0)
+	if s.size == 0 {
+		long = s.long
 	}
-	return d
+	*s = schedule{size: c.run, long: long, walls: s.walls, born: s.born}
+	s.bracket(c, c.first)
 }
 
-func between(a, b time.Duration) time.Duration {
-	return time.Duration(math.Sqrt(float64(a)*float64(b))) + 1
-}
-
-func (s *schedule) bracket(w *wall, from quota.Instant) {
-	age := w.fell.Sub(from)
-	s.short = max(w.dry.Sub(from), 1)
+// bracket takes the periods from the age of a request at the two ends of the last probe's wait.
+func (s *schedule) bracket(c *cycle, from quota.Instant) {
+	age := clampWait(c.fell.Sub(from))
+	s.short = max(clampWait(c.dry.Sub(from)), 1)
 	if s.long == 0 || age < s.long || s.long <= s.short {
 		s.long = max(age, s.short)
 	}
-	if whole := s.long.Truncate(time.Second); w.told && whole > s.short && s.long > 2*time.Second {
-		s.long = min(s.long, whole+(w.quiet/20))
+	// A wait that the server names is rounded up, and most windows are whole seconds.
+	if whole := s.long.Truncate(time.Second); c.told && whole > max(s.short, time.Second) {
+		s.long = min(s.long, whole+firstProbe/10)
 		s.short = s.long
 	}
+}
+
+// lockedOut learns from a wall that far outlasted a period which had served several runs.
+// It was a penalty for going too fast, so its length says nothing of the period.
+func (s *schedule) lockedOut(c *cycle) {
+	tried := min(clampWait(c.began.Sub(c.replayed)), s.long)
+	s.lockout, s.halving = clampWait(c.fell.Sub(c.began)), false
+	s.keep = scale(s.lockout, 1/testCost)
+	s.long = max(s.long, scale(tried, stretch))
+	s.short = (tried + s.long) / 2
+}
+
+// pace measures an even pace. The server had nothing left at either wall, so what it
+// accepted between them is all that it gave.
+func (s *schedule) pace(c *cycle) {
+	before, tried := s.long, s.period(c.began)
+	span := clampWait(c.dry.Sub(c.mark))
+	if s.size != 1 {
+		*s = schedule{size: 1, best: longestWait, shallow: s.shallow, born: s.born}
+		before, tried = 0, per(c.began.Sub(c.opened), c.run)
+	} else if c.idle {
+		span = min(span, scale(s.long, stretch*float64(c.run)))
+	}
+	s.span = s.span/2 + float64(span)
+	s.count = s.count/2 + float64(c.run)
+	s.short = time.Duration(s.span/(s.count+1)) + 1
+	s.long = time.Duration(s.span/s.count) + 1
+	s.best = min(s.best, s.long)
+
+	// A pace that two measures agree on is kept for longer. With rivals they seldom agree.
+	s.keep = 0
+	if (before - s.long).Abs() < scale(s.long, testCost+1/s.count) {
+		s.keep = time.Duration(s.span / 2)
+	}
+	// What a shallow quota gives during a wait goes to waste, so the measure is too slow.
+	// The truth lies between it and the pace that was refused.
+	if wasted := c.fell.Sub(c.dry) - 2*tried; s.shallow && wasted > 0 && tried < s.long {
+		s.long = between(s.long, tried)
+		s.short = between(s.long, tried)
+		s.keep = max(s.keep, scale(wasted, 1/testCost))
+	}
+}
+
+// futile reports whether slowing down has failed to lengthen the runs, as on a host that
+// refuses much of its traffic at random.
+func (s *schedule) futile() bool {
+	return s.size == 1 && s.long > s.best*3/2 && s.count < 2*convincing
 }

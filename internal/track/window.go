@@ -14,16 +14,15 @@ import (
 type window struct {
 	timed bool          // the server states a reset
 	reset quota.Instant // the earliest that this window's answers have stated
-	stated quota.Instant
-	blur  time.Duration // how much later than that it may be
+	last  quota.Instant // the one that the latest of them stated
+	blur  time.Duration // how much later than stated the reset may be
 	slack time.Duration // and how much earlier
 
 	firstSent, firstCame quota.Instant // of this window's first answer
 	lastCame             uint64        // the landing of its latest
-	fresh                bool          // the first found the quota unused
 
 	span     time.Duration // the longest time to a reset that was seen
-	length   time.Duration // stated, or measured on a fresh window; 0 if unknown
+	length   time.Duration // stated or measured; 0 if unknown
 	tooShort time.Duration // a length that has drawn a refusal
 }
 
@@ -40,9 +39,11 @@ const (
 func (w *window) earliest() quota.Instant { return w.reset.Add(-w.slack) }
 func (w *window) latest() quota.Instant   { return w.reset.Add(w.blur) }
 
-// place compares an answer's reset with the window's. refilled means that the answer shows
-// more left than one that was counted before it.
-func (w *window) place(a *answer, refilled bool) standing {
+// duration returns the best idea of the window's length, or 0.
+func (w *window) duration() time.Duration { return max(w.span, w.length) }
+
+// place compares an answer's reset with the window's.
+func (w *window) place(a *answer) standing {
 	if !a.hasReset {
 		return within
 	}
@@ -56,54 +57,58 @@ func (w *window) place(a *answer, refilled bool) standing {
 			return newer // the server has brought its reset forward
 		}
 		return older
-	case a.sentAt >= w.latest(), refilled && a.now >= w.earliest() && a.reset > w.reset:
+	case a.sentAt >= w.latest(), a.refilled && a.now >= w.earliest() && a.reset > w.reset:
 		return newer
 	}
 	return within
 }
 
-// open begins a window with its first answer.
-func (w *window) open(a *answer) {
-	w.timed, w.reset = true, quota.Forever
-	w.firstSent, w.firstCame = a.sentAt, a.now
-	w.fresh = a.others() <= 0 && (a.alone || a.lowest < 0)
-}
-
-// narrow takes in an answer of the current window.
-func (w *window) narrow(a *answer) {
-	w.lastCame, w.stated = a.came, a.reset
+// add takes in an answer that is not older than the window.
+func (w *window) add(a *answer, place standing) {
+	if place == newer {
+		w.timed, w.reset = true, quota.Forever
+		w.firstSent, w.firstCame = a.sentAt, a.now
+		if a.others() <= 0 && (a.alone || a.lowest < 0) {
+			w.measure(a)
+		}
+	}
+	w.lastCame, w.last = a.came, a.reset
 	if a.hasReset && a.reset < w.reset {
-		w.reset, w.blur, w.slack = a.reset, 0, a.rounding+a.trip()
-		if !a.delay {
-			w.blur = a.rounding
+		w.reset, w.blur, w.slack = a.reset, a.rounding, a.rounding+a.trip()
+		if a.delay {
+			w.blur = 0
 		}
 		w.span = max(w.span, a.reset.Sub(a.now))
-		if w.fresh {
-			w.length = w.measure(a)
-		}
 	}
 	if a.period > 0 {
 		w.length = a.period
 	}
 }
 
-// measure returns the length of a window that our first request opened.
-func (w *window) measure(a *answer) time.Duration {
-	most := w.reset.Sub(w.firstSent)
-	switch {
-	case a.delay && a.now == w.firstCame:
-		return a.reset.Sub(a.now)
-	case !a.coarse:
-		return most + w.blur
-	case scale(most, cheap/2) > w.blur:
-		return most.Truncate(w.blur) + w.blur
+// measure learns the length from the answer to the request that opened a window.
+func (w *window) measure(a *answer) {
+	if a.delay {
+		w.length = a.reset.Sub(a.now)
+		return
 	}
-	// Servers round a timestamp up or down, so a window of 2 s and one of 3 s can look alike.
-	// On so short a window the difference is worth one refusal, so the shorter is tried first.
-	return max(most.Truncate(w.blur), w.tooShort+w.blur)
+	length := a.reset.Sub(a.sentAt) + a.rounding
+	if a.coarse {
+		// Servers round a timestamp up or down, so a window of 2 s and one of 3 s can look
+		// alike. Where the difference is worth one refusal, the shorter is tried first.
+		length = length.Truncate(a.rounding)
+		if a.rounding > scale(length, cheap) {
+			length -= a.rounding
+		}
+		length = max(length, w.tooShort+a.rounding)
+	}
+	// Each measure is late by up to one rounding, so the least is best. A much longer one
+	// shows that an earlier window had begun before we came.
+	if w.length == 0 || length < w.length || length > w.length+a.rounding {
+		w.length = length
+	}
 }
 
-// outlasted notes that a request was refused although it was sent one length after spentAt.
+// outlasted learns from the refusal of a request that was sent one length after spentAt.
 func (w *window) outlasted(a *answer, spentAt quota.Instant) {
 	if a.coarse && w.length > 0 && spentAt != quota.Always && a.sentAt >= spentAt.Add(w.length) {
 		w.tooShort = w.length
@@ -112,23 +117,16 @@ func (w *window) outlasted(a *answer, spentAt quota.Instant) {
 }
 
 // due returns when what was spent at spentAt has come back, or Forever if nothing says.
-// spentAt is Always if the quota was spent by someone else.
+// spentAt is Always if someone else may have spent it.
 func (w *window) due(spentAt quota.Instant) quota.Instant {
-	replay := quota.Forever
-	if w.length > 0 && spentAt != quota.Always {
-		replay = spentAt.Add(w.length)
-	}
+	canReplay := w.length > 0 && spentAt != quota.Always
 	switch {
-	case !w.timed:
-		return replay
-	case replay < w.earliest(), replay == quota.Forever:
-		if RC == 2 {
- return w.stated.Add(w.blur)
-}
+	case canReplay && w.timed:
+		return min(spentAt.Add(w.length), w.last.Add(w.blur))
+	case canReplay:
+		return spentAt.Add(w.length)
+	case w.timed:
 		return w.latest()
 	}
-	return min(replay, w.stated.Add(w.blur))
+	return quota.Forever
 }
-
-// duration returns the best idea of the window's length, or 0.
-func (w *window) duration() time.Duration { return max(w.span, w.length) }

@@ -113,7 +113,7 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 
 	switch {
 	case v.steered, a.report.Isolated:
-	case a.exhausted() || a.report.Global:
+	case a.exhausted() || a.report.Global, home.spent && home.sample != nil && !a.report.Unavailable:
 		d.widenLocked(v, home)
 	case apart:
 	case a.wait() > 0:

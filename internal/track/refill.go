@@ -1,0 +1,203 @@
+package track
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// refill is what a ledger knows of how its quota comes back: in windows, where each request
+// counts for one length, or gradually, as in a bucket or a sliding estimate.
+type refill struct {
+	// horizon is how long an empty gradual quota is left to refill. Feedback keeps it at about
+	// two requests' worth: one to spend, and one to show the refill. It is 0 for windows.
+	horizon time.Duration
+	floor   time.Duration // the least horizon, on a server that punishes asking too soon
+	sliding bool          // only what was spent in the window before comes back during this one
+	refused bool          // a refusal has tested the horizon
+	luck    float64       // drawn at a refusal, to keep rivals from waiting in step
+
+	windows bool // the quota has come back as windows do
+}
+
+func (r *refill) gradual() bool { return r.horizon > 0 }
+
+// recognise looks in an answer for how the quota comes back. The window must not have heard
+// it yet. unexplained is the use that our own requests of the last window do not account for.
+func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
+	r, w := &l.refill, &l.window
+	wait, need := a.reset.Sub(a.now), l.drain.need(a.cost, a.stated)
+	switch {
+	case r.gradual() || a.lowest < 0 && !w.timed:
+	case a.refused:
+		if a.trusted && w.timed && a.sentAt >= w.latest() {
+			l.missedRefill()
+		}
+	case !a.hasReset:
+		// With no reset to go by, the first refill decides: a window's is most of the quota.
+		if a.refilled && !r.windows && w.length == 0 && a.left+a.overlap <= l.depth/2 {
+			r.horizon = max(per(a.now.Sub(l.heard), l.depth/need), 1)
+		}
+		r.windows = r.windows || a.refilled && a.lowest < need
+	case a.trusted && unexplained > l.limit/4:
+		// A sliding window opens with the last one's use still counted.
+		r.horizon, r.sliding = max(scale(max(w.duration(), wait, a.rounding), 2*float64(need)/float64(max(l.depth, 1))), 1), true
+	case a.trusted:
+		// After a long wait, any kind of quota is whole again.
+		r.windows = r.windows || unexplained <= 0 && a.sentAt < w.latest().Add(w.duration()/4)
+	case !r.windows && a.now < w.earliest() && wait > silence:
+		// A bucket's reset is when it will be full, so it moves away as the bucket is used.
+		receded := place == newer && wait > w.reset.Sub(w.firstCame)+max(a.rounding, silence)
+		if receded || a.refilled && a.sentAt >= w.firstCame {
+			r.horizon = max(scale(wait, 2*float64(need)/float64(max(min(a.limit-a.left, l.depth), 1))), 1)
+		}
+	}
+}
+
+// missedRefill notes that nothing had come back after the reset, as in a sliding window.
+func (l *ledger) missedRefill() {
+	if r := &l.refill; !r.gradual() && !r.windows && !l.drain.contested {
+		r.horizon, r.sliding = max(l.step(2), 1), true
+	}
+}
+
+// refusedUnheard notes a refusal with no counts, of a request that went without credit.
+func (l *ledger) refusedUnheard(now quota.Instant, f *flight) {
+	l.trusted, l.heard = quota.Forever, now
+	l.refill.horizon = scale(l.refill.horizon, 2)
+	if l.window.timed && f.sentAt >= l.window.latest() {
+		l.missedRefill()
+	}
+}
+
+// steer adjusts the horizon for an answer, so that no refill is wasted and none is missed.
+func (l *ledger) steer(a *answer) {
+	r, need := &l.refill, l.drain.need(a.cost, a.stated)
+	contested := l.drain.contested
+	switch {
+	case !r.gradual() || a.order < l.credit.newest:
+		return
+	case a.refused:
+		r.horizon = scale(r.horizon, 2)
+	case !contested && !a.trusted:
+	case !contested && a.alone && a.lowest < need:
+		// The answer shows exactly what came back during the wait.
+		gained := max(a.left+need-a.lowest, need)
+		measured := scale(a.waited, 2*float64(need)/float64(gained))
+		r.horizon = min(between(r.horizon, measured), scale(r.horizon, stretch))
+	case a.left < need:
+		r.horizon = scale(r.horizon, stretch)
+	case a.left+a.cost >= l.depth, contested && a.left+a.overlap >= l.depth:
+		r.horizon = scale(r.horizon, 1/stretch) // the quota is full, so its refill is going to waste
+	case a.left >= 2*need && a.left >= a.lowest:
+		r.horizon = scale(r.horizon, fade)
+	}
+	r.horizon = max(r.horizon, r.floor, 1)
+	if a.trip() < silence {
+		r.horizon = max(r.horizon, a.trip())
+	}
+}
+
+// obey learns from a refusal, for want of credit, that asks for a wait until the given time.
+func (l *ledger) obey(now, until quota.Instant) {
+	r, w := &l.refill, &l.window
+	wait := until.Sub(now) - time.Second // it is rounded up
+	atReset := w.timed && until.Sub(w.reset).Abs() <= w.slack
+	l.retry, r.luck = until, 0.5+rand.Float64()/2
+	switch {
+	case !r.gradual() && w.timed && until < w.earliest().Add(-silence):
+		r.horizon = 2 * max(until.Sub(now), l.step(1)) // only a gradual quota returns before its reset
+	case !r.gradual() && atReset && w.blur >= time.Second:
+		l.retry = quota.Forever // it repeats a timestamp that may be rounded down
+	case !r.gradual():
+	case r.sliding && !l.drain.contested && w.timed && wait > l.step(4) && (!atReset || r.floor > 0):
+		r.floor = min(silence, w.duration()/4)
+	case atReset && wait > r.horizon, !w.timed && r.refused && wait > rivals*r.horizon:
+		*r = refill{windows: true} // it only looked gradual
+	case !w.timed && !r.refused:
+		r.horizon, r.refused = max(r.horizon, wait*3/2), true
+	}
+}
+
+// spread returns when the next request goes, if rivals want the credit for so many jobs
+// too. Spacing requests out leaves each of them time to see what the others have taken.
+func (l *ledger) spread(jobs int64) quota.Instant {
+	over := cmp.Or(l.refill.horizon, scale(l.window.duration(), cheap/2))
+	if l.window.timed {
+		over = min(over, clampWait(l.window.latest().Sub(l.lastSent))) // leave nothing to expire
+	}
+	return l.lastSent.Add(per(over, jobs))
+}
+
+// awaitRefill holds a job until need has probably come back to an empty quota.
+func (l *ledger) awaitRefill(need, reserve int64, h *hold) {
+	r := &l.refill
+	switch {
+	case l.lastSent < l.retry && l.retry != quota.Forever && !(r.gradual() && l.drain.contested):
+		h.tell(l.retry, l)
+	case r.gradual():
+		h.firm = max(h.firm, l.gradualDue(need, reserve))
+	case l.knowsRefill():
+		h.tell(l.windowDue(need, reserve), l)
+	}
+}
+
+// knowsRefill reports whether the ledger can tell when an empty quota comes back. If it
+// cannot, the pacer finds out.
+func (l *ledger) knowsRefill() bool {
+	return l.refill.gradual() || l.window.timed || l.explained && l.window.length > 0
+}
+
+func (l *ledger) gradualDue(need, reserve int64) quota.Instant {
+	r, w := &l.refill, &l.window
+	wait := r.horizon
+	if l.drain.contested {
+		wait *= 2
+	}
+	if !w.timed {
+		return l.lastSent.Add(wait)
+	}
+	// A reset need not refill, so it is given time to.
+	toReset := clampWait(w.latest().Sub(l.lastSent))
+	pastReset := toReset + max(l.step(2*need), r.floor)
+	wait = min(wait, pastReset)
+	switch carried := l.limit - reserve - l.credit.lowest() - l.spent.since(w.firstSent); {
+	case l.drain.contested && l.retry != quota.Forever:
+		wait = scale(wait, r.luck)
+	case l.drain.contested || !r.sliding:
+	case carried <= need:
+		wait = pastReset
+	default:
+		wait = max(wait, per(toReset, carried/need))
+	}
+	return l.lastSent.Add(wait)
+}
+
+func (l *ledger) windowDue(need, reserve int64) quota.Instant {
+	w := &l.window
+	spentAt := quota.Always
+	if l.explained || !w.timed {
+		spentAt = l.spentAt(l.limit-reserve, need)
+	}
+	due := w.due(spentAt)
+	if due == quota.Forever {
+		return l.heard.Add(silence)
+	}
+
+	// A sliding window has nothing to give at its reset, and may punish asking with a whole
+	// window's wait. It looks like any other until then, so the first probe leaves time for
+	// one request to come free. A timestamp may end a window of which we saw only a part.
+	step, most := per(w.duration(), l.limit/need), scale(w.duration(), cheap)
+	if w.timed && !l.refill.windows && step <= most {
+		if w.blur >= time.Second {
+			step = min(convincing*step, most)
+		}
+		due = due.Add(step)
+	}
+	if due <= l.heard && w.latest() <= l.heard {
+		return l.heard.Add(silence) // an empty quota whose reset has passed says nothing of when it refills
+	}
+	return due
+}
