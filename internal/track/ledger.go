@@ -110,12 +110,12 @@ func (l *ledger) learn(a *answer) (best bool) {
 
 	l.drain.learn(a, l.reading.Unit)
 	l.watchForRivals(a, place)
-	ours := l.spent.since(a.sentAt.Add(-cmp.Or(l.window.length, l.window.span))) + l.credit.inAir()
-	unexplained := a.limit - a.left - max(ours, a.overlap)
-	l.explained = unexplained <= 0
 	if a.refused && a.left < a.cost && !l.refill.gradual() {
 		l.window.outlasted(a, l.spent.timeOf(max(l.limit, 1)))
 	}
+	ours := l.spent.since(a.sentAt.Add(-cmp.Or(l.window.length, l.window.span))) + l.credit.inAir()
+	unexplained := a.limit - a.left - max(ours, a.overlap)
+	l.explained = unexplained <= 0
 	l.recognise(a, place, unexplained)
 	l.window.add(a, place)
 	l.steer(a)

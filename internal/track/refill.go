@@ -41,7 +41,7 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 			r.horizon = max(per(a.now.Sub(l.heard), l.depth/need), 1)
 		}
 		r.windows = r.windows || a.refilled && a.lowest < need
-	case a.trusted && unexplained > l.limit/4:
+	case unexplained > l.limit/4 && (a.trusted || place == within && l.carriedOver(a)):
 		// A sliding window opens with the last one's use still counted.
 		r.horizon, r.sliding = max(scale(max(w.duration(), wait, a.rounding), 2*float64(need)/float64(max(l.depth, 1))), 1), true
 	case a.trusted:
@@ -54,6 +54,15 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 			r.horizon = max(scale(wait, 2*float64(need)/float64(max(min(a.limit-a.left, l.depth), 1))), 1)
 		}
 	}
+}
+
+// carriedOver reports whether an empty quota is still charged with much that we spent
+// before its window began.
+func (l *ledger) carriedOver(a *answer) bool {
+	inWindow := l.spent.since(l.window.firstSent)
+	carried := a.limit - a.left - inWindow - l.credit.inAir()
+	ours := l.spent.total()-inWindow >= carried && !l.drain.contested
+	return a.left < a.cost && carried > l.limit/4 && ours && !l.refill.windows
 }
 
 // missedRefill notes that nothing had come back after the reset, as in a sliding window.
