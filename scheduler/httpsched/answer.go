@@ -22,7 +22,7 @@ type answer struct {
 	report      quota.Report
 	parsedAt    time.Time // the present on the clock of the report
 	sent, heard time.Time
-	held time.Duration // in the queue
+	queued      time.Duration // how long the attempt waited for its turn
 
 	status      int   // 0 if there was no response
 	err         error // why there was none
@@ -46,7 +46,9 @@ func (a *answer) wait() time.Duration {
 }
 
 // exhausted reports whether some quota has nothing left.
-func (a *answer) exhausted() bool { return slices.ContainsFunc(a.report.Readings, exhausted) }
+func (a *answer) exhausted() bool {
+	return slices.ContainsFunc(a.report.Readings, func(r quota.Reading) bool { return r.HasRemaining && r.Remaining <= 0 })
+}
 
 // failure returns the error that statistics and logs get, or nil if the request did not fail.
 func (a *answer) failure() error {
@@ -91,7 +93,7 @@ func (a *answer) readResponse(c *config, resp *http.Response) {
 		peek(resp, func() { c.inspect(resp, r) })
 	}
 
-	age, _ := strconv.Atoi(strings.TrimSpace(cmp.Or(resp.Header.Get("Age"), "0")))
+	age, _ := strconv.Atoi(strings.TrimSpace(cmp.Or(resp.Header.Get("Age"), "0"))) // parsing "" would allocate an error
 	a.status, a.date, a.cached = status, resp.Header.Get("Date"), age > 0
 	a.perResource = r.Bucket != "" && resp.Header.Get("X-Ratelimit-Bucket") != ""
 	a.final = status >= http.StatusBadRequest && strings.EqualFold(resp.Header.Get("X-Should-Retry"), "false")

@@ -2,6 +2,7 @@ package httpsched
 
 import (
 	"fmt"
+	"iter"
 	"net/http"
 	"strings"
 	"sync"
@@ -52,54 +53,6 @@ func newTable[K comparable, V any]() *simplelru.LRU[K, V] {
 	return table
 }
 
-// host is what is known of a server, whatever the credential.
-type host struct {
-	retries float64
-	troubled []*account
-	served bool
-	clock  serverClock
-}
-
-// account is one credential at one host.
-type account struct {
-	host  *host
-	label string // its key in the scheduler
-	all   scope  // its bucket is the likeliest for a route that is new
-
-	counted   bool      // some answer has had counts
-	lastSent  time.Time // of the last-sent request that was served
-	strays int      // some refusal that named a wait has proved to concern one request
-
-	limitedUntil time.Time
-	longestRun time.Duration
-	uncounted *bucket // for the routes that have no counts, where others have
-	probes    probes
-}
-
-// servedSince reports whether the account has been served since the latest setback of t.
-// A quota runs out between one request and the next, so after a refusal only a request
-// that was sent later counts.
-func (v *visit) servedSince(t *trouble, setback *answer) bool {
-	if setback.report.Unavailable && v.route.home().trouble.count < aRun-1 {
-		return v.account.lastSent.After(t.sent)
-	}
-	return v.account.lastSent.After(t.heard)
-}
-
-// visit is one request's stay in the directory, over all its attempts.
-type visit struct {
-	account           *account
-	group, route, url *scope
-	own               scope
-
-	began    time.Time
-	pattern  *pattern
-	resource resource
-	movable  *scheduler.Movable
-	hasDeadline bool
-	steered  bool // the context named its target, so it stays there
-}
-
 // enter finds a request its place. to is nil unless the context named a target.
 func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Target) {
 	s, id := shapeOf(req), c.identity(digest)
@@ -116,7 +69,8 @@ func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Ta
 	v.url = d.childLocked(v.route, s.url)
 	v.own = scope{parent: v.url, hash: d.serial, visit: v}
 
-	if v.steered = to != nil; !v.steered {
+	v.steered = to != nil
+	if !v.steered {
 		d.probeLocked(a, v.route, v.began)
 		to = d.tree.target(v.address())
 	}
@@ -134,12 +88,14 @@ func (d *directory) leave(v *visit) {
 	for s := &v.own; s.parent != nil && len(s.busy) == 0; s = s.parent {
 		delete(s.parent.busy, s.hash)
 		s.busy = nil
-		if s != &v.own && (s != v.url || s.bucket != nil || s.trouble.count > 0) {
+		plainURL := s == v.url && s.bucket == nil && s.trouble.count == 0 // there are too many to keep
+		if s != &v.own && !plainURL {
 			d.scopes.Add(scopeKey{s.parent, s.hash}, s)
 		}
 	}
 }
 
+// childLocked finds or makes the scope within parent, and marks it busy.
 func (d *directory) childLocked(parent *scope, hash uint64) *scope {
 	if child := parent.busy[hash]; child != nil {
 		return child
@@ -153,13 +109,6 @@ func (d *directory) childLocked(parent *scope, hash uint64) *scope {
 	}
 	parent.adopt(child)
 	return child
-}
-
-func (s *scope) adopt(child *scope) {
-	if s.busy == nil {
-		s.busy = map[uint64]*scope{}
-	}
-	s.busy[child.hash] = child
 }
 
 func (d *directory) accountLocked(id identity, c caller) *account {
@@ -185,29 +134,17 @@ func (d *directory) newBucketLocked() *bucket {
 	return &bucket{key: fmt.Sprintf("unnamed %08x", uint32(extend(d.serial, "")))}
 }
 
-func (v *visit) address() address {
-	b := v.own.home()
-	a := address{account: v.account.label, bucket: b.key, pattern: v.pattern}
-	switch {
-	case b.abandoned:
-		a.bucket = unheld
-	case b.perResource:
-		a.resource = v.resource
-	}
-	return a
-}
-
 // assignLocked gives a scope a bucket, or with nil that of its parent, and moves its requests.
 func (d *directory) assignLocked(s *scope, b *bucket) {
 	from := s.home()
 	s.bucket, s.apart = b, false
 	if s.home() != from {
-		d.moveLocked(s.visits(true))
+		d.moveLocked(s.followers())
 	}
 }
 
 // moveLocked takes requests to where they now belong.
-func (d *directory) moveLocked(visits func(func(*visit) bool)) {
+func (d *directory) moveLocked(visits iter.Seq[*visit]) {
 	moves := map[address][]*scheduler.Movable{}
 	for v := range visits {
 		if !v.steered {
@@ -217,16 +154,5 @@ func (d *directory) moveLocked(visits func(func(*visit) bool)) {
 	}
 	for to, movables := range moves {
 		scheduler.Move(d.tree.target(to), movables...)
-	}
-}
-
-// visitsIn yields the account's requests that are in b.
-func (a *account) visitsIn(b *bucket, within *scope) func(func(*visit) bool) {
-	return func(yield func(*visit) bool) {
-		for v := range within.visits(false) {
-			if v.own.home() == b && !yield(v) {
-				return
-			}
-		}
 	}
 }

@@ -4,11 +4,32 @@
 // the headers of each answer or else from refusals, and sends a refused request
 // again when its quota returns. [NewTransport] is the same for a client of your own.
 //
-// Quotas are kept for each host and credential, and split or joined as the server
-// names them. [WithKey], [WithRoute] and [ContextWithTarget] arrange them otherwise.
+// Quotas are kept for each host and credential, and split among routes as the server's
+// answers show. [WithKey], [WithRoute] and [ContextWithTarget] arrange them otherwise.
 // [ContextWith] gives a request a priority, a cost or a timeout.
 //
-// A request is sent again only if its body can be replayed, and either the server
-// refused it or its method is idempotent. A POST is never repeated after a 503 or
-// a network error. When tries run out, the caller gets the server's last response.
+// A request is sent again only if its body can be replayed and the server cannot act on
+// it twice: it was refused, it never left, its method is idempotent, or it has an
+// Idempotency-Key. When the client gives up, the caller gets the server's last response.
+//
+// # How it works
+//
+// A [policy.Tracker] decides when the requests of one quota may go. This package decides
+// which requests share a quota, and whether to try again. Its code uses these words:
+//
+//   - A refusal is an answer that says "too many". A failure is a network error, a 502 or
+//     a 504. A 503 may be either. All are setbacks, and any other answer is good.
+//   - Counts are the headers that say how much of a quota is left.
+//   - An account is one credential at one host. Its requests fall into nested scopes: the
+//     group (the path's first word, reading or writing), the route (the method and the path
+//     without ids), the URL, and the single request.
+//   - A bucket is a queue with a tracker, for the requests that are believed to share a quota.
+//   - Trouble is a run of setbacks with no good answer among them.
+//   - The ceiling is the longest wait, from [WithMaxWait].
+//
+// Each request is an exchange, which loops over attempts. The directory gives it a bucket,
+// and hears each answer in three steps. It places the route in the bucket that the counts
+// point to (place.go), and probes other routes that may not belong where they wait
+// (probe.go). It blames a setback on the narrowest scope that explains it (blame.go). And it
+// judges whether to try again (retry.go) or to give up (patience.go).
 package httpsched

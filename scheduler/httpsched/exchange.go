@@ -21,7 +21,7 @@ type exchange struct {
 	custom bool // as in Transport, for this request's path
 
 	attempts int
-	queued time.Time
+	queued   time.Time      // when the latest attempt was ready to go
 	answer   answer         // the latest attempt's
 	kept     *http.Response // its response, in memory, while the next attempt waits
 
@@ -62,7 +62,7 @@ func (x *exchange) attempt() verdict {
 	x.attempts++
 	a := &x.answer
 	*a = answer{sent: time.Now()}
-	a.held = a.sent.Sub(x.queued)
+	a.queued = a.sent.Sub(x.queued)
 	err := x.send()
 	a.heard, a.parsedAt = time.Now(), x.held.Now()
 	if err == nil {

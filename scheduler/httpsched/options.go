@@ -36,7 +36,7 @@ type config struct {
 }
 
 // WithLimits keeps a server's documented limits from the first request on, for each
-// host and credential. The server's headers are followed as well.
+// host and credential. The server's headers and refusals are followed as well.
 func WithLimits(documented ...quota.Limit) Option {
 	err := policy.NewTracker().Set(documented...)
 	must(err == nil, "WithLimits: %v", err)
@@ -105,9 +105,9 @@ func WithRoute(pattern string, ps ...policy.Policy) Option {
 	return func(c *config) { c.patterns.add(pattern, chain) }
 }
 
-// WithAttempts caps how many times one request is sent; 1 never repeats it. The
-// default is 10 for a 503 or a refusal, 50 if that covers every route, 70 if it
-// names no time, and 3 for a network error, a 502 or a 504.
+// WithAttempts caps how many times one request is sent; 1 never repeats it. By default
+// a request that the server keeps refusing is bounded by time instead, and one that
+// fails while others are served is sent at most four times.
 func WithAttempts(n int) Option {
 	must(n > 0, "WithAttempts: n is %d: it must be positive", n)
 	return func(c *config) { c.attempts = n }
@@ -123,8 +123,8 @@ func WithAttemptTimeout(d time.Duration) Option {
 
 // WithMaxWait fails a request as soon as a quota or a pause is sure to hold it for
 // more than d, with a [*policy.LimitedError] that says until when. Time spent behind
-// other requests does not count. A run of refusals that name no time counts as one
-// wait. The default is 90 minutes.
+// other requests does not count. A run of refusals or failures with no success among
+// them counts as one wait. The default is 90 minutes.
 func WithMaxWait(d time.Duration) Option {
 	must(d > 0, "WithMaxWait: d is %v: it must be positive", d)
 	return func(c *config) { c.maxWait = d }

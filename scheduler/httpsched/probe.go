@@ -8,8 +8,9 @@ const (
 	maxMisses   = 16
 	refusedMiss = 6
 
-	// probeSilence is how long the answer to one probe is awaited before another goes.
-	probeSilence = time.Second
+	// firstRecheck is after how many good answers a probe is allowed all the same, where no
+	// counts can tell the routes apart. The number doubles each time.
+	firstRecheck = 50
 
 	// maxSearch is how many routes are looked at, after an answer, for one to probe.
 	maxSearch = 16
@@ -18,18 +19,19 @@ const (
 // probes is the state of an account's probing. A route is probed by giving it a bucket of
 // its own, which sends one request. The answer shows whether it shares the quota that it left.
 type probes struct {
-	route  *scope  // the latest, until it has had an answer
+	route  *scope // the latest, until it has had an answer
 	at     time.Time
-	again bool
-	misses int
-	served, next int
+	misses int // in a row; a miss is a route that shares the quota after all
+
+	served    int  // the account's good answers
+	rechecked int  // how many there were at the last recheck
+	recheck   bool // one probe may go despite the misses
 }
 
 func (p *probes) serve() {
 	p.served++
-	if p.served > 2*p.next+50 {
-		p.next = p.served
-		p.again = true
+	if p.served > 2*p.rechecked+firstRecheck {
+		p.rechecked, p.recheck = p.served, true
 	}
 }
 
@@ -61,22 +63,24 @@ func (a *account) worthProbing(route *scope, now time.Time) bool {
 	case route.trouble.count > 0, route.apart, b.abandoned:
 		return false
 	case b.spent && b.trouble.unavailable && !a.limited(now):
-		return b.trouble.probes < aRun // a host that is down refuses nothing, so this costs no more than a plain client
-	case route.sure, a.probes.misses >= maxMisses && (b.sample != nil || !a.probes.again):
+		return b.trouble.failedProbes < aRun // a host that is down refuses nothing, so this costs no more than a plain client
+	case route.sure, a.probes.misses >= maxMisses && (b.sample != nil || !a.probes.recheck):
 		return false
 	case b.named:
 		return route.parent.bucket == nil // the server's names follow the groups
 	}
-	return b.spent || b.sample != nil && !route.counted && route.bucket == nil
+	untried := !route.counted && route.bucket == nil
+	return b.spent || b.sample != nil && untried
 }
 
 // probeLocked probes a route if that is worth it, and reports whether it did.
 func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 	p := &a.probes
-	if route.probedFrom != nil || p.route != nil && now.Sub(p.at) < probeSilence || !a.worthProbing(route, now) {
+	awaitingAnswer := p.route != nil && now.Sub(p.at) < moment
+	if awaitingAnswer || route.probedFrom != nil || !a.worthProbing(route, now) {
 		return false
 	}
-	p.again = false
+	p.recheck = false
 	p.route, route.probedFrom, p.at = route, route.home(), now
 	d.assignLocked(route, d.newBucketLocked())
 	return true
@@ -105,21 +109,21 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 	}
 	switch {
 	case !a.good() && a.report.Unavailable && !v.account.limited(a.heard):
-		from.trouble.probes++
+		from.trouble.failedProbes++ // the host is down, which says nothing of its quotas
 		p.end(v.route)
 		d.assignLocked(v.route, from)
 	case !a.good():
 		p.settle(v.route, true, a)
 		d.assignLocked(v.route, from)
 	case a.cached || from.sample != nil || from.trouble.count == 0:
-		p.end(v.route)
+		p.end(v.route) // it was served, but so might any request have been
 		d.assignLocked(v.route, from)
 	default:
 		// The routes that were refused stay behind, and all the others follow the probe. Unless
 		// the server named a wait, a shared quota may just have had one permit free.
 		p.end(v.route)
 		p.misses += refusedMiss
-		if from.trouble.resumes.Sub(a.heard) > time.Second {
+		if from.trouble.stillPaused(a.heard) {
 			p.misses = 0
 		}
 		if account.all.bucket == from {

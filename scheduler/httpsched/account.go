@@ -1,0 +1,69 @@
+package httpsched
+
+import (
+	"slices"
+	"time"
+)
+
+// host is what is known of a server, whatever the credential.
+type host struct {
+	served   bool       // it has given a good answer
+	troubled []*account // up to aRun accounts that have had a setback since the latest of those
+	retries  float64    // how many have been borrowed from the retry budget
+	clock    serverClock
+}
+
+func (h *host) serve() {
+	h.served, h.troubled = true, h.troubled[:0]
+	h.retries = max(h.retries-retryShare, 0)
+}
+
+func (h *host) setBack(a *account) {
+	if len(h.troubled) < aRun && !slices.Contains(h.troubled, a) {
+		h.troubled = append(h.troubled, a)
+	}
+}
+
+// borrowRetry takes one retry from the budget, and reports whether there was one.
+func (h *host) borrowRetry() bool {
+	if h.retries >= retryReserve {
+		return false
+	}
+	h.retries++
+	return true
+}
+
+// account is one credential at one host.
+type account struct {
+	host  *host
+	label string // its key in the scheduler
+	all   scope  // its bucket is the likeliest for a route that is new
+
+	counted   bool    // some answer has had counts
+	uncounted *bucket // for the routes that have no counts, where others have
+	probes    probes
+
+	lastSent time.Time // of the last-sent request that was served
+
+	// A run of refusals that ended in a good answer shows that the account has a limit.
+	longestRun   time.Duration
+	limitedUntil time.Time
+
+	// strays counts the refusals that named a wait and proved to concern nobody else. It starts
+	// again when such a refusal proves to concern a whole bucket.
+	strays int
+}
+
+// showLimit notes a run of refusals that lasted so long and was due to a limit. That is
+// remembered for many such runs, since a client may reach its limit only now and then.
+func (a *account) showLimit(now time.Time, lasted time.Duration) {
+	const runs = 10
+	a.longestRun = max(a.longestRun, lasted)
+	a.limitedUntil = now.Add(max(runs*a.longestRun, patience))
+}
+
+// limited reports whether the account has lately shown a limit.
+func (a *account) limited(now time.Time) bool { return now.Before(a.limitedUntil) }
+
+// pausesAll reports whether a wait that the server names is taken to be for the whole bucket.
+func (a *account) pausesAll(now time.Time) bool { return a.limited(now) && a.strays == 0 }

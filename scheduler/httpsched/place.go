@@ -1,0 +1,106 @@
+package httpsched
+
+import (
+	"fmt"
+	"net/http"
+)
+
+const (
+	maxBucketName = 128
+
+	// maxAlike is how many of an account's quotas with the same headers and limits are
+	// compared with a new route's.
+	maxAlike = 4
+)
+
+// bucketKey finds an account's buckets by the server's name or, failing that, by signature.
+type bucketKey struct {
+	account   *account
+	name      string
+	signature uint64
+}
+
+// placeLocked moves a route to the bucket that an answer shows to be its own.
+func (d *directory) placeLocked(v *visit, a *answer) {
+	account, route := v.account, v.route
+	if len(a.report.Readings) == 0 && a.report.Bucket == "" {
+		// Caches and error pages leave the counts out, so only a fresh success shows a free route.
+		succeeded := a.good() && !a.cached && a.status < http.StatusBadRequest
+		if succeeded && account.counted && !route.counted && !route.sure {
+			d.placeUncountedLocked(v)
+		}
+		return
+	}
+
+	s := sampleOf(route, a)
+	b := d.bucketForLocked(v, a, &s)
+	if !route.counted || route.probedFrom != nil {
+		asExpected := b == route.parent.home() || b == route.probedFrom
+		account.probes.settle(route, asExpected, a)
+	}
+	if route.home() != b {
+		route.sure = false
+	}
+	b.record(&s, a)
+	b.spent = a.exhausted() && !b.perResource
+	route.counted = true
+	route.sure = route.sure || b.named || b.spent
+	if !route.apart || a.good() || a.exhausted() {
+		d.assignLocked(route, b)
+	}
+
+	// The first counts of a group, and of the account, are the best guess for the rest.
+	if v.group.bucket == nil {
+		d.assignLocked(v.group, b)
+	}
+	if !account.counted {
+		account.counted = true
+		d.assignLocked(&account.all, b)
+	}
+}
+
+// bucketForLocked returns the bucket that an answer with counts belongs to.
+func (d *directory) bucketForLocked(v *visit, a *answer, s *sample) *bucket {
+	current := v.route.home()
+	key := bucketKey{account: v.account, name: a.report.Bucket}
+	switch {
+	case key.name == "" && current.explains(s, a):
+		return current
+	case key.name == "":
+		key.signature = s.signature
+	case a.report.Throttled && current.sample != nil && !current.named:
+		return current // a server that names its quota only when it refuses has no second one
+	}
+
+	// A route that has parted from a quota like its own joins no other by chance of the counts.
+	mayJoin := !v.route.counted || s.signature != current.signature()
+	alike, _ := d.buckets.Get(key)
+	for _, b := range alike {
+		if b.named || mayJoin && b != current && b.explains(s, a) {
+			return b
+		}
+	}
+	b := current
+	switch {
+	case key.name != "":
+		b = &bucket{key: fmt.Sprintf("%.*q", maxBucketName, key.name), named: true, perResource: a.perResource}
+	case current.sample != nil || current == v.account.uncounted:
+		b = d.newBucketLocked()
+	}
+	d.buckets.Add(key, append(alike[:min(len(alike), maxAlike-1)], b))
+	return b
+}
+
+// placeUncountedLocked takes a route that has no counts out of the quota of those that have.
+func (d *directory) placeUncountedLocked(v *visit) {
+	account := v.account
+	if account.uncounted == nil {
+		account.uncounted = d.newBucketLocked()
+	}
+	account.probes.settle(v.route, false, nil)
+	v.route.sure = true
+	d.assignLocked(v.route, account.uncounted)
+	if v.group.bucket == nil {
+		d.assignLocked(v.group, account.uncounted)
+	}
+}

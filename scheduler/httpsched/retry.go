@@ -1,0 +1,82 @@
+package httpsched
+
+import (
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// A request whose setbacks are its own waits firstBackoff, and then backoffGrowth times as
+	// long as it has been failing. If they are failures, it is sent at most maxFailures times.
+	firstBackoff  = 200 * time.Millisecond
+	backoffGrowth = 2
+	maxFailures   = 4
+
+	// Such failures are retried from a budget. Each good answer earns retryShare of a retry,
+	// and retryReserve may be borrowed ahead of that.
+	retryShare   = 0.1
+	retryReserve = 10
+)
+
+// verdict is what to do after a setback.
+type verdict struct {
+	again    bool
+	backoff  time.Duration
+	stepBack bool // let another request be the next to try
+}
+
+// judgeLocked decides whether a request that has had a setback is worth sending again.
+func (d *directory) judgeLocked(v *visit, a *answer) verdict {
+	own := &v.own.trouble
+	if v.own.home().abandoned || own.overtaken >= maxOvertaken {
+		return verdict{}
+	}
+	hopeful := v.hopeful(a)
+	left, ok := d.timeLeftLocked(v, a, hopeful)
+	if !ok || !v.affordRetry(a, a.report.Isolated && !hopeful) {
+		return verdict{}
+	}
+	return verdict{again: true, backoff: v.backoff(a, left), stepBack: own.count > 1 && a.wait() == 0}
+}
+
+// affordRetry reports whether another attempt is within the bounds on extra load. Attempts that
+// a tracker spaces out are free, and the others are paid for from the host's budget. ownFault
+// means that nothing but the request itself accounts for its setback.
+func (v *visit) affordRetry(a *answer, ownFault bool) bool {
+	host, failed := v.account.host, !a.report.Throttled
+	if failed && (ownFault || !host.served) && v.own.trouble.count >= maxFailures {
+		return false
+	}
+	if v.aloneInOutage(a) {
+		// Each account has its own tracker, so none can space out the attempts of many. A request
+		// with no deadline waits for the host all the same, since nobody else will retry it.
+		return !v.hasDeadline || host.borrowRetry()
+	}
+	spaced := !ownFault && v.route.home().trouble.count >= aRun
+	persistent := ownFault && max(v.own.trouble.strikes, v.url.trouble.strikes, v.route.trouble.strikes) >= aRun
+	if failed && !spaced || persistent {
+		return host.borrowRetry()
+	}
+	return true
+}
+
+// aloneInOutage reports whether the host is failing for many accounts, and this one has
+// little else under way.
+func (v *visit) aloneInOutage(a *answer) bool {
+	outage := len(v.account.host.troubled) >= aRun && a.wait() == 0 && !a.exhausted()
+	return outage && len(v.account.all.busy) == 1 && len(v.route.busy) == 1
+}
+
+// backoff returns how long a request waits before it queues again. left is how much longer
+// its trouble will be waited out.
+func (v *visit) backoff(a *answer, left time.Duration) time.Duration {
+	if a.wait() > 0 || a.exhausted() {
+		return 0 // its tracker knows how long to hold it
+	}
+	wait := firstBackoff
+	if a.report.Isolated {
+		wait = max(wait, backoffGrowth*a.heard.Sub(v.own.trouble.since))
+		wait = min(wait, left+firstBackoff, max(v.account.longestRun, patience))
+	}
+	return wait - rand.N(wait/2)
+}

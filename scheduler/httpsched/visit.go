@@ -1,0 +1,44 @@
+package httpsched
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/scheduler"
+)
+
+// visit is one request's stay in the directory, over all its attempts.
+type visit struct {
+	account           *account
+	group, route, url *scope
+	own               scope
+
+	began       time.Time
+	hasDeadline bool
+	pattern     *pattern
+	resource    resource
+	movable     *scheduler.Movable
+	steered     bool // the context named its target, so it stays there
+}
+
+// address returns where the request belongs now.
+func (v *visit) address() address {
+	b := v.own.home()
+	a := address{account: v.account.label, bucket: b.key, pattern: v.pattern}
+	switch {
+	case b.abandoned:
+		a.bucket = unheld
+	case b.perResource:
+		a.resource = v.resource
+	}
+	return a
+}
+
+// apart reports whether the request, or its URL, has been set apart from its route.
+func (v *visit) apart() bool { return v.own.apart || v.url.apart }
+
+// singledOut reports whether other requests have been served while this one, its URL or its
+// route was not. A route needs two strikes, since its requests are many.
+func (v *visit) singledOut(a *answer) bool {
+	struck := v.own.trouble.strikes > 0 || v.url.trouble.strikes > 0 || v.route.trouble.strikes > 1
+	return struck && a.queued < moment
+}
