@@ -13,6 +13,7 @@ type answer struct {
 	order, came uint64
 	sentAt, now quota.Instant
 	refused     bool
+	documented  bool // the user has stated this limit, which spaces requests by itself
 	refilled    bool // it shows more left than an answer that was counted before it
 
 	limit, left int64         // the limit is 0 if it is unknown
@@ -43,7 +44,7 @@ func (a *answer) readCounts(r *quota.Reading, documented []quota.Limit) bool {
 		sameWindow := (a.period - d.Per).Abs() < time.Second // a header rounds it
 		switch {
 		case a.limit == d.Count && (a.period == 0 || sameWindow):
-			a.period = d.Per
+			a.period, a.documented = d.Per, true
 		case a.limit == 0 && !r.HasRemaining && a.period == d.Per:
 			a.limit = amount(d.Count)
 		}

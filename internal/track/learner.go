@@ -62,6 +62,7 @@ func (h *hold) tell(until quota.Instant, l *ledger) {
 // Check says whether a job may start.
 func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	l.landOverdue(now)
+	l.pacer.catchUp(now)
 	h := hold{told: l.paused, firm: l.resume, guess: quota.Always}
 	for _, q := range l.ledgers {
 		cost, stated := q.price(c.Costs)
@@ -76,9 +77,9 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 		if l.Share < 1 {
 			reserve += l.assessShare(q, cost, &h)
 		}
-		q.assess(c, reserve, &h)
+		q.assess(c, reserve, l.flights.waiting, &h)
 	}
-	l.pacer.assess(now, &l.flights, c, &h)
+	l.pacer.assess(&l.flights, c, &h)
 	if !c.Slotless {
 		l.assessWidth(c, &h)
 	}
@@ -87,6 +88,9 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 		return quota.Verdict{Answer: quota.NotBefore, At: h.told, Limit: h.limit}
 	}
 	if until := max(h.firm, min(h.guess, c.LastCall)); until > now {
+		if f := l.flights.inAir.Front(); f != nil {
+			until = min(until, f.sentAt.Add(overdue)) // its landing may change the answer
+		}
 		return quota.Verdict{Answer: quota.NotYet, At: until}
 	}
 	return quota.Verdict{}

@@ -10,11 +10,12 @@ import (
 
 // ledger follows one quota whose counts the server reports.
 type ledger struct {
-	reading   quota.Reading // the latest, for State
-	following bool          // some reading has had a count; until then it is only shown
-	listed    uint64        // the latest landing whose report named this quota
-	heard     quota.Instant
-	slow      bool // the latest answer took longer than a refusal would
+	reading    quota.Reading // the latest, for State
+	following  bool          // some reading has had a count; until then it is only shown
+	listed     uint64        // the latest landing whose report named this quota
+	heard      quota.Instant
+	documented bool // the user has stated this limit too
+	slow       bool // the latest answer took longer than a refusal would
 
 	limit int64 // as stated or, failing that, depth
 	depth int64 // the most that was seen to be available
@@ -95,7 +96,7 @@ func (l *ledger) reprice(f *flight, cost int64) int64 {
 
 // learn takes in an answer, and reports whether it is the best word on the quota.
 func (l *ledger) learn(a *answer) (best bool) {
-	l.following = true
+	l.following, l.documented = true, a.documented
 	l.depth = max(l.depth, a.left+a.cost)
 	if a.limit > 0 {
 		l.depth = min(l.depth, max(a.limit, a.left))
@@ -148,8 +149,9 @@ func (l *ledger) step(n int64) time.Duration {
 	return scale(l.window.duration(), float64(n)/float64(max(l.depth, 1)))
 }
 
-// assess adds to h how long the quota holds a job. reserve is what must be left for others.
-func (l *ledger) assess(c *quota.Claim, reserve int64, h *hold) {
+// assess adds to h how long the quota holds a job. reserve is what must be left for others,
+// and waiting is how many requests have had no answer.
+func (l *ledger) assess(c *quota.Claim, reserve, waiting int64, h *hold) {
 	cost, stated := l.price(c.Costs)
 	need, inAir := l.drain.need(cost, stated), l.credit.inAir()
 	credit := l.credit.left() - reserve
@@ -162,7 +164,7 @@ func (l *ledger) assess(c *quota.Claim, reserve int64, h *hold) {
 		}
 	case l.refill.gradual() && l.slow && inAir > 0:
 		l.awaitRefill(need, reserve, h) // answers come too late to prove credit
-	case credit >= need || l.credit.lowest()-reserve >= need && inAir == 0:
+	case credit >= need || l.credit.lowest()-reserve >= need && waiting == 0:
 		// The server has not said that the quota is spent, and one more answer will tell.
 		if inAir > 0 && !c.Slotless {
 			h.firm = max(h.firm, l.lastSent.Add(silence))

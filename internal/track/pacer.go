@@ -37,12 +37,16 @@ func newPacer() pacer {
 	}
 }
 
-// assess adds to h how long the pacer holds a job.
-func (p *pacer) assess(now quota.Instant, fs *flights, c *quota.Claim, h *hold) {
-	w, s := &p.wall, &p.schedule
-	if w.stands && now >= w.passed() {
+// catchUp ends a wall whose probe has been silent for long enough.
+func (p *pacer) catchUp(now quota.Instant) {
+	if w := &p.wall; w.stands && now >= w.passed() {
 		p.fall(w.probe)
 	}
+}
+
+// assess adds to h how long the pacer holds a job.
+func (p *pacer) assess(fs *flights, c *quota.Claim, h *hold) {
+	w, s := &p.wall, &p.schedule
 	until, proven := s.next(&p.accepted), s.proven()
 	if w.stands {
 		until = w.next()

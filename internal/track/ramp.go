@@ -38,13 +38,12 @@ func (r *ramp) next(c *quota.Claim) quota.Instant {
 // take notes a request that leaves while waiting others are unanswered. Time widens the
 // ramp only while it is what holds requests back.
 func (r *ramp) take(now quota.Instant, c *quota.Claim, waiting int64) {
-	binding := r.full(waiting) || r.full(waiting+1) && c.Waiting > 1
-	rested := r.widened < now.Add(-silence)
-	if !r.full(waiting) && (rested || waiting == 0 && !binding) {
-		r.widened = now
+	overFull, fills := r.full(waiting), r.full(waiting+1)
+	if !overFull && r.widened < now.Add(-silence) {
+		r.widened = now // it has held nothing back lately
 		return
 	}
-	if due := r.next(c); binding && now >= due || r.full(waiting) {
+	if due := r.next(c); overFull || fills && now >= due {
 		// Counting from when it was due keeps a late timer from slowing the ramp.
 		r.widened = min(max(due, now.Add(-silence/100)), now)
 		r.width = max(r.width+1, float64(waiting+1))

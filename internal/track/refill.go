@@ -41,12 +41,13 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 			r.horizon = max(per(a.now.Sub(l.heard), l.depth/need), 1)
 		}
 		r.windows = r.windows || a.refilled && a.lowest < need
-	case unexplained > l.limit/4 && (a.trusted || place == within && l.carriedOver(a)):
-		// A sliding window opens with the last one's use still counted.
+	case l.slides(a, place, unexplained):
 		r.horizon, r.sliding = max(scale(max(w.duration(), wait, a.rounding), 2*float64(need)/float64(max(l.depth, 1))), 1), true
 	case a.trusted:
 		// After a long wait, any kind of quota is whole again.
-		r.windows = r.windows || unexplained <= 0 && a.sentAt < w.latest().Add(w.duration()/4)
+		skippedAWindow := a.documented && a.reset.Sub(w.reset) > scale(a.period, stretch)
+		prompt := a.sentAt < w.latest().Add(w.duration()/4) && !skippedAWindow
+		r.windows = r.windows || prompt && unexplained <= 0
 	case !r.windows && a.now < w.earliest() && wait > silence:
 		// A bucket's reset is when it will be full, so it moves away as the bucket is used.
 		receded := place == newer && wait > w.reset.Sub(w.firstCame)+max(a.rounding, silence)
@@ -56,13 +57,24 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 	}
 }
 
-// carriedOver reports whether an empty quota is still charged with much that we spent
-// before its window began.
-func (l *ledger) carriedOver(a *answer) bool {
+// slides reports whether an answer shows the last window's use still counted in this one,
+// as it is in a sliding window. unexplained is as for recognise.
+func (l *ledger) slides(a *answer, place standing, unexplained int64) bool {
+	much := l.limit / 4
+	switch {
+	case a.documented && place == newer && a.alone && a.lowest >= 0 && a.others() > 0:
+		return true // the documented limit has waited a whole window, so all should be back
+	case unexplained <= much:
+		return false
+	case a.trusted:
+		return true
+	}
+	// The window opened with room, but has run out early. The cause is not a rival if we had
+	// spent the difference ourselves before it opened.
 	inWindow := l.spent.since(l.window.firstSent)
 	carried := a.limit - a.left - inWindow - l.credit.inAir()
 	ours := l.spent.total()-inWindow >= carried && !l.drain.contested
-	return a.left < a.cost && carried > l.limit/4 && ours && !l.refill.windows
+	return place == within && a.left < a.cost && carried > much && ours && !l.refill.windows
 }
 
 // missedRefill notes that nothing had come back after the reset, as in a sliding window.
@@ -176,7 +188,7 @@ func (l *ledger) gradualDue(need, reserve int64) quota.Instant {
 	case l.drain.contested && l.retry != quota.Forever:
 		wait = scale(wait, r.luck)
 	case l.drain.contested || !r.sliding:
-	case carried <= need:
+	case carried <= need, l.documented && wait > toReset:
 		wait = pastReset
 	default:
 		wait = max(wait, per(toReset, carried/need))
@@ -199,6 +211,9 @@ func (l *ledger) windowDue(need, reserve int64) quota.Instant {
 	// window's wait. It looks like any other until then, so the first probe leaves time for
 	// one request to come free. A timestamp may end a window of which we saw only a part.
 	step, most := per(w.duration(), l.limit/need), scale(w.duration(), cheap)
+	if l.documented {
+		most = max(most, step) // the user has asked for no refusals, whatever that costs
+	}
 	if w.timed && !l.refill.windows && step <= most {
 		if w.blur >= time.Second {
 			step = min(convincing*step, most)

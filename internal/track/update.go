@@ -11,6 +11,7 @@ import (
 // Update follows a job's progress, and reports whether Check may now differ.
 func (l *Learner) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool {
 	l.landOverdue(now)
+	l.pacer.catchUp(now)
 	f := l.flights.all[c.Mark]
 	switch e.Kind {
 	case quota.Unsent, quota.Sent:

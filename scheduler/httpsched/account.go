@@ -52,6 +52,7 @@ type account struct {
 	// strays counts the refusals that named a wait and proved to concern nobody else. It starts
 	// again when such a refusal proves to concern a whole bucket.
 	strays int
+	appeal appeal
 }
 
 // showLimit notes a run of refusals that lasted so long and was due to a limit. That is

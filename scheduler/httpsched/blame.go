@@ -42,6 +42,9 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	}
 	account.host.serve()
 	account.probes.serve()
+	if account.pausesAll(a.heard) && account.appeal.serve(a) {
+		account.strays++
+	}
 
 	for s := &v.own; s != nil; s = s.parent {
 		s.served = true
@@ -117,6 +120,7 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 	anotherRouteServed := home.served && home.lastRoute != v.route
 	switch {
 	case v.account.pausesAll(a.heard):
+		v.account.appeal.refuse(a)
 		d.widenLocked(v, home)
 	case !convinced && len(a.report.Readings) > 0 && v.url.trouble.count == 1:
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind

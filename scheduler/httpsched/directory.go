@@ -29,7 +29,7 @@ type directory struct {
 	serial   uint64
 	hosts    *simplelru.LRU[string, *host]
 	accounts *simplelru.LRU[identity, *account]
-	scopes   *simplelru.LRU[scopeKey, *scope]     // those with no request under way
+	scopes   *simplelru.LRU[scopeKey, *scope]     // to be found again once they are not busy
 	buckets  *simplelru.LRU[bucketKey, []*bucket] // those with counts
 }
 
@@ -87,9 +87,10 @@ func (d *directory) leave(v *visit) {
 	defer d.mu.Unlock()
 	for s := &v.own; s.parent != nil && len(s.busy) == 0; s = s.parent {
 		delete(s.parent.busy, s.hash)
-		s.busy = nil
 		plainURL := s == v.url && s.bucket == nil && s.trouble.count == 0 // there are too many to keep
-		if s != &v.own && !plainURL {
+		if plainURL {
+			d.scopes.Remove(scopeKey{s.parent, s.hash})
+		} else if s != &v.own {
 			d.scopes.Add(scopeKey{s.parent, s.hash}, s)
 		}
 	}
@@ -101,10 +102,8 @@ func (d *directory) childLocked(parent *scope, hash uint64) *scope {
 		return child
 	}
 	key := scopeKey{parent, hash}
-	child, known := d.scopes.Peek(key)
-	if known {
-		d.scopes.Remove(key)
-	} else {
+	child, known := d.scopes.Get(key)
+	if !known {
 		child = &scope{parent: parent, hash: hash}
 	}
 	parent.adopt(child)

@@ -41,7 +41,7 @@ func (v *visit) hopeful(a *answer) bool {
 		return v.sharesALimit(a)
 	case !account.host.served, plainRefusal && !account.all.served:
 		return false
-	case a.unsent, t.manyRoutes, v.url.hash == home.lastURL:
+	case a.unsent, t.manyRoutes && t.manyURLs, v.url.hash == home.lastURL:
 		return true // the URL is not to blame
 	case a.report.Throttled && account.limited(a.heard):
 		return true

@@ -87,11 +87,16 @@ func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 }
 
 // probeWaitingLocked looks among the routes that have requests under way for one to probe.
-// Maps are walked in a random order, so a few looks find one that a short search misses.
+// It looks at a few in each group, since groups are likelier to differ than routes. Maps are
+// walked in a random order, so later answers find what one search misses.
 func (d *directory) probeWaitingLocked(a *account, now time.Time) {
 	looked := 0
 	for _, group := range a.all.busy {
+		enough := looked + max(maxSearch/len(a.all.busy), 1)
 		for _, route := range group.busy {
+			if looked == enough {
+				break
+			}
 			looked++
 			if looked > maxSearch || d.probeLocked(a, route, now) {
 				return

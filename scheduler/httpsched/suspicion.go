@@ -1,6 +1,7 @@
 package httpsched
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -46,4 +47,33 @@ func (s *suspicion) forgive(a *answer, before *trouble) (strays int) {
 // within reports whether all the suspects are in one route.
 func (s *suspicion) within(route *scope) bool {
 	return !slices.ContainsFunc(s.suspects, func(suspect *scope) bool { return !route.contains(suspect) })
+}
+
+// appeal gathers evidence that the refusals which pause a whole bucket are strays after all.
+// A limit refuses the last requests of a burst, so few that were sent later get through.
+type appeal struct {
+	sent, heard time.Time // of the latest refusal
+	weight      float64   // good answers to requests sent between those times, less refusals
+	granted     int       // each makes the next twice as hard, since a wrong one costs refusals
+}
+
+func (p *appeal) refuse(a *answer) {
+	if a.sent.Before(p.heard) {
+		p.weight = max(p.weight-1, 0)
+		return
+	}
+	p.sent, p.heard = a.sent, a.heard
+}
+
+// serve weighs a good answer, and reports whether the appeal succeeds.
+func (p *appeal) serve(a *answer) bool {
+	if a.sent.Before(p.sent) || !a.sent.Before(p.heard) {
+		return false
+	}
+	p.weight += forgiveness
+	if p.weight < math.Ldexp(1, p.granted) {
+		return false
+	}
+	*p = appeal{granted: p.granted + 1}
+	return true
 }

@@ -68,7 +68,7 @@ func (c *config) accountPolicy(label string) (policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours := policy.Chain(policy.Boundary(), newUnanswered(maxUnansweredPerKey), tracker)
+	ours := policy.Chain(policy.Boundary(), newUnanswered(maxUnansweredPerKey), tracker, newLastWord())
 	if c.build == nil {
 		return ours, nil
 	}

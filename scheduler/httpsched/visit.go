@@ -37,8 +37,12 @@ func (v *visit) address() address {
 func (v *visit) apart() bool { return v.own.apart || v.url.apart }
 
 // singledOut reports whether other requests have been served while this one, its URL or its
-// route was not. A route needs two strikes, since its requests are many.
+// route was not. A route needs two strikes, since its requests are many. So does a request
+// that had to wait its turn, since a limit may have refused it this time.
 func (v *visit) singledOut(a *answer) bool {
-	struck := v.own.trouble.strikes > 0 || v.url.trouble.strikes > 0 || v.route.trouble.strikes > 1
-	return struck && a.queued < moment
+	strikes := max(v.own.trouble.strikes, v.url.trouble.strikes)
+	if a.queued >= moment {
+		return strikes > 1
+	}
+	return strikes > 0 || v.route.trouble.strikes > 1
 }
