@@ -23,12 +23,12 @@ import (
 func TestGateSlotIsHeldUntilTheBodyIsClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
-			if req.URL.Path == "/stream" {
+			if req.URL.RawQuery == "" {
 				time.Sleep(100 * time.Millisecond)
 			}
 			return plenty(), nil
 		}), httpsched.WithRoute("/stream", policy.NewGate(2, 0)))
-		r.get(t.Context(), api+"/probe")
+		r.get(t.Context(), api+"/stream?warm")
 		for range 6 {
 			r.group.Go(func() {
 				resp, err := r.Get(api + "/stream")
@@ -40,7 +40,7 @@ func TestGateSlotIsHeldUntilTheBodyIsClosed(t *testing.T) {
 			})
 		}
 		r.finish()
-		r.requireSent("/stream", 0, 0, 10, 10, 20, 20)
+		r.requireSent("/stream", 0, 0, 0, 10, 10, 20, 20)
 	})
 }
 
@@ -161,7 +161,7 @@ func TestStalledRefusalDoesNotHangItsRequest(t *testing.T) {
 		refusal.Body, _ = io.Pipe()
 		r := newRig(t, script(refusal))
 		r.get(t.Context(), api+"/")
-		r.requireSent("/", 0, 5)
+		r.requireSentAfterWait("/", 0, 5)
 	})
 }
 

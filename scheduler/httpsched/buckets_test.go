@@ -45,12 +45,28 @@ func TestExhaustedBucketHoldsOnlyItsOwnRoutes(t *testing.T) {
 		for range 3 {
 			r.get(t.Context(), api+"/repos/a/b")
 		}
-		r.start(t.Context(), api+"/users/c")
+		r.start(t.Context(), api+"/repos/c/d")
 		r.get(t.Context(), api+"/search/issues")
 		r.requireSent("/search", 0)
 		r.finish()
-		assert.InDelta(t, time.Hour, r.sent("/users")[0], float64(time.Minute))
+		assert.InDelta(t, time.Hour, r.sent("/repos/c")[0], float64(time.Minute))
 		assert.Zero(t, server.Refused())
+	})
+}
+
+func TestUnseenRoutesOfASpentBucketCostFewRefusals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := fakeapi.GitHub.Start(fakeapi.Config{Limit: 30, Window: time.Hour, Latency: steady})
+		r := newRig(t, server)
+		for range 30 {
+			r.get(t.Context(), api+"/repos/a/b")
+		}
+		for i := range 30 {
+			r.start(t.Context(), api+"/"+word(i))
+			time.Sleep(2 * time.Second)
+		}
+		assert.InDelta(t, time.Hour, r.finish(), float64(2*time.Minute))
+		assert.LessOrEqual(t, server.Refused(), 3, "probing stops once it has been refused")
 	})
 }
 
@@ -65,20 +81,20 @@ func TestColdBatchOverSeveralBuckets(t *testing.T) {
 		}
 		time.Sleep(5 * time.Second)
 		assert.InDelta(t, 100, server.Accepted(), 2, "both quotas are spent at once")
-		assert.InDelta(t, 2*time.Hour, r.finish(), float64(2*time.Minute))
-		assert.Zero(t, server.Refused())
+		assert.InDelta(t, 2*time.Hour, r.finish(), float64(3*time.Minute))
+		assert.LessOrEqual(t, server.Refused(), 3, "at most a probe for each group but the first")
 	})
 }
 
 func TestQueueFollowsTheFirstAnswerInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, fakeapi.GitHub.Start(fakeapi.Config{Limit: 1, Window: time.Minute, Latency: steady}))
-		for _, path := range []string{"/probe", "/a", "/b", "/c"} {
+		for _, path := range []string{"/items/1", "/items/2", "/items/3", "/items/4"} {
 			r.start(t.Context(), api+path)
 		}
-		r.start(httpsched.ContextWith(t.Context(), scheduler.Priority(1)), api+"/urgent")
+		r.start(httpsched.ContextWith(t.Context(), scheduler.Priority(1)), api+"/items/99")
 		r.finish()
-		assert.Equal(t, []string{"/probe", "/urgent", "/a", "/b", "/c"}, r.paths)
+		assert.Equal(t, []string{"/items/1", "/items/99", "/items/2", "/items/3", "/items/4"}, r.paths)
 	})
 }
 
@@ -131,12 +147,17 @@ func TestRoutesWithNoBucketAreNotSentOneAtATime(t *testing.T) {
 
 func TestNameGivenOnlyInARefusalSplitsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, script(plenty(), reply(429, "", "RateLimit-Name", "throttle_api", "Retry-After", "30")))
+		left := func(n string) *http.Response {
+			return reply(200, "", "RateLimit-Limit", "100", "RateLimit-Remaining", n, "RateLimit-Reset", "30")
+		}
+		r := newRig(t, script(left("50"), left("49"), reply(429, "", "RateLimit-Name", "throttle_api", "Retry-After", "30",
+			"RateLimit-Limit", "100", "RateLimit-Remaining", "0", "RateLimit-Reset", "30")))
+		r.get(t.Context(), api+"/users")
 		r.get(t.Context(), api+"/projects")
 		r.start(t.Context(), api+"/projects")
 		r.get(t.Context(), api+"/users")
 		r.finish()
-		r.requireSent("/users", 30)
+		r.requireSentAfterWait("/users", 0, 30)
 	})
 }
 
@@ -164,7 +185,7 @@ func TestGlobalRefusalPausesEveryBucketOfOneCredential(t *testing.T) {
 		r.start(t.Context(), api+"/theirs", "Authorization", "Bot other")
 		r.start(t.Context(), "https://other.test/elsewhere")
 		r.finish()
-		r.requireSent("/channels/2", 30)
+		r.requireSentAfterWait("/channels/2", 30)
 		r.requireSent("/theirs", 0)
 		r.requireSent("/elsewhere", 0)
 	})

@@ -167,6 +167,24 @@ func (r *rig) requireSent(prefix string, seconds ...float64) {
 	require.Equal(r.t, want, r.sent(prefix))
 }
 
+// requireSentAfterWait is requireSent where the server named the wait, so that each time
+// may be late by the client's jitter.
+func (r *rig) requireSentAfterWait(prefix string, seconds ...float64) {
+	r.t.Helper()
+	sent := r.sent(prefix)
+	require.Len(r.t, sent, len(seconds), "sent at %v", sent)
+	for i, s := range seconds {
+		assertWaited(r.t, time.Duration(s*float64(time.Second)), sent[i])
+	}
+}
+
+// assertWaited checks that a named wait was kept, with at most 2% added as jitter.
+func assertWaited(t *testing.T, named, waited time.Duration) {
+	t.Helper()
+	assert.GreaterOrEqual(t, waited, named)
+	assert.LessOrEqual(t, waited, named+named/50)
+}
+
 // word spells n with no digit, so that it does not look like an id.
 func word(n int) string {
 	return strings.Map(func(c rune) rune { return c - '0' + 'a' }, fmt.Sprint(n))

@@ -116,9 +116,9 @@ func TestRefusalInAJobPausesItsEndpointAndIsChargedAgain(t *testing.T) {
 		r := newRig(t, script(reply(429, "", "Retry-After", "30")), httpsched.WithScheduler(s))
 		r.job(jobs, func(ctx context.Context) { r.get(ctx, api+"/") }, scheduler.CostIn("tokens", 10))
 		time.Sleep(time.Second)
-		r.job(jobs, func(context.Context) { assert.Equal(t, 30*time.Second, r.now()) }, scheduler.CostIn("tokens", 0))
+		r.job(jobs, func(context.Context) { assertWaited(t, 30*time.Second, r.now()) }, scheduler.CostIn("tokens", 0))
 		r.finish()
-		r.requireSent("/", 0, 30)
+		r.requireSentAfterWait("/", 0, 30)
 		assert.EqualValues(t, 20, window.State().Usage[0].Used)
 	})
 }

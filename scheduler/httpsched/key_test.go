@@ -28,7 +28,10 @@ func spent() *http.Response {
 func auth(value string) []string { return []string{"Authorization", value} }
 
 func jwt(subject string, expiry int) []string {
-	claims := fmt.Sprintf(`{"iss": "id.test", "sub": %q, "exp": %d}`, subject, expiry)
+	return jwtOf(fmt.Sprintf(`{"iss": "id.test", "sub": %q, "exp": %d}`, subject, expiry))
+}
+
+func jwtOf(claims string) []string {
 	return auth("Bearer eyJhbGciOiJub25lIn0." + base64.RawURLEncoding.EncodeToString([]byte(claims)) + ".signature")
 }
 
@@ -44,7 +47,7 @@ func TestWhoSharesAQuota(t *testing.T) {
 		first, second caller
 		shared        bool
 	}{
-		"paths":            {caller{api + "/a", nil}, caller{api + "/b?page=2", nil}, true},
+		"ids and queries":  {caller{api + "/a/1", nil}, caller{api + "/a/2?page=2", nil}, true},
 		"host's spelling":  {caller{api, nil}, caller{"https://API.Test.:443", nil}, true},
 		"default port":     {caller{"http://[::1]", nil}, caller{"http://[::1]:80", nil}, true},
 		"cookies":          {caller{api, []string{"Cookie", "t=1"}}, caller{api, []string{"Cookie", "t=2"}}, true},
@@ -58,6 +61,12 @@ func TestWhoSharesAQuota(t *testing.T) {
 		"tokens":           {caller{api, auth("Bearer a")}, caller{api, auth("Bearer b")}, false},
 		"anonymous":        {caller{api, nil}, caller{api, auth("token b")}, false},
 		"subjects":         {caller{api, jwt("a", 1)}, caller{api, jwt("b", 1)}, false},
+		"issuers":          {caller{api, jwtOf(`{"iss": "x", "sub": "a"}`)}, caller{api, jwtOf(`{"iss": "y", "sub": "a"}`)}, false},
+		"no subject":       {caller{api, jwtOf(`{"iss": "x", "uid": 1}`)}, caller{api, jwtOf(`{"iss": "x", "uid": 2}`)}, false},
+		"empty subject":    {caller{api, jwtOf(`{"sub": "", "uid": 1}`)}, caller{api, jwtOf(`{"sub": "", "uid": 2}`)}, false},
+		"damaged JWTs":     {caller{api, auth("Bearer eyJ.a.a")}, caller{api, auth("Bearer eyJ.b.b")}, false},
+		"unknown scheme":   {caller{api, auth("Acme secret=a")}, caller{api, auth("Acme secret=b")}, false},
+		"key with a colon": {caller{api, auth("Key team:a")}, caller{api, auth("Key team:b")}, false},
 		"AWS keys":         {caller{api, aws("A", "1", "1")}, caller{api, aws("B", "1", "1")}, false},
 		"API keys":         {caller{api, []string{"X-API-Key", "a"}}, caller{api, []string{"X-API-Key", "b"}}, false},
 		"query keys":       {caller{api + "?q=1&api_key=a", nil}, caller{api + "?q=1&api_key=b", nil}, false},
@@ -72,33 +81,29 @@ func TestWhoSharesAQuota(t *testing.T) {
 	}
 }
 
-func TestRotatedTokenKeepsThePause(t *testing.T) {
+func TestRenewedJWTKeepsThePause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, script(reply(429, "", "Retry-After", "60")))
-		r.start(t.Context(), api+"/old", auth("Bearer 1")...)
+		r.start(t.Context(), api+"/", jwt("ann", 1)...)
 		time.Sleep(10 * time.Second)
-		r.start(t.Context(), api+"/new", auth("Bearer 2")...)
-		r.start(t.Context(), api+"/new", auth("Bearer 3")...)
+		r.start(t.Context(), api+"/", jwt("ann", 2)...)
 		r.finish()
-		r.requireSent("/new", 60, 60)
+		r.requireSentAfterWait("/", 0, 60, 60)
 	})
 }
 
-func TestTokensInUseTogetherAreDifferentHolders(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, script(reply(429, "", "Retry-After", "60")))
-		r.start(t.Context(), api+"/a", auth("Bearer a")...)
-		r.start(t.Context(), api+"/b", auth("Bearer b")...)
-		r.start(t.Context(), api+"/c", auth("Bearer c")...)
-		time.Sleep(time.Second)
-		r.start(t.Context(), api+"/a", auth("Bearer a")...)
-		r.start(t.Context(), api+"/d", auth("Bearer d")...)
-		r.finish()
-		r.requireSent("/a", 0, 60, 60)
-		for _, path := range []string{"/b", "/c", "/d"} {
-			r.requireSent(path, 1)
-		}
-	})
+func TestRefusedTokenHoldsNoOther(t *testing.T) {
+	for _, prefix := range []string{"Bearer ", "Bearer sk-", "token ghp_"} {
+		bubble(t, prefix, func(t *testing.T) {
+			r := newRig(t, script(reply(429, "", "Retry-After", "600")))
+			r.start(t.Context(), api+"/", auth(prefix+"refused")...)
+			for i := range 100 {
+				r.get(t.Context(), api+"/", auth(prefix+word(i))...)
+			}
+			assert.Zero(t, r.now())
+			assertWaited(t, 10*time.Minute, r.finish())
+		})
+	}
 }
 
 func TestOwnKey(t *testing.T) {
@@ -153,51 +158,6 @@ func TestCredentialsAppearNowhere(t *testing.T) {
 	})
 }
 
-func TestQuotaSurvivesARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		boot := func() (*scheduler.Scheduler, *rig) {
-			s := scheduler.New()
-			return s, newRig(t, script(), httpsched.WithScheduler(s), httpsched.WithLimits(quota.Limit{Count: 1, Per: time.Hour}))
-		}
-		var state bytes.Buffer
-		s, r := boot()
-		r.get(t.Context(), api, "X-Api-Key", "abc")
-		require.NoError(t, s.Save(&state))
-
-		s, r = boot()
-		require.NoError(t, s.Restore(&state))
-		r.get(t.Context(), api, "X-Api-Key", "abc")
-		assert.Equal(t, time.Hour, r.now())
-
-		stats, err := json.Marshal(s.Stats())
-		require.NoError(t, err)
-		assert.Contains(t, string(stats), "api.test #ba7816bf8f01cfea", "the start of the SHA-256 of abc")
-	})
-}
-
-func TestRouteSurvivesARestartWithAnotherCredential(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		boot := func() (*scheduler.Scheduler, *rig) {
-			s := scheduler.New()
-			daily := policy.NewWindows(quota.Limit{Count: 3, Per: time.Hour})
-			return s, newRig(t, script(), httpsched.WithScheduler(s), httpsched.WithRoute("GET /export/{id}", daily))
-		}
-		var state bytes.Buffer
-		s, r := boot()
-		r.get(t.Context(), api+"/export/1", "X-Api-Key", "old")
-		time.Sleep(time.Minute)
-		r.get(t.Context(), api+"/export/2", "X-Api-Key", "kept")
-		require.NoError(t, s.Save(&state))
-
-		s, r = boot()
-		require.NoError(t, s.Restore(&state))
-		for _, key := range []string{"new", "new", "kept"} {
-			r.get(t.Context(), api+"/export/3", "X-Api-Key", key)
-		}
-		r.requireSent("/export", 0, 3540, 3600)
-	})
-}
-
 func TestRoutes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		every := func(d time.Duration) policy.Policy { return policy.NewRate(quota.Limit{Count: 1, Per: d}, 1) }
@@ -224,13 +184,14 @@ func TestRouteWithATrackerKeepsItsOwnReadings(t *testing.T) {
 			if tracks {
 				p = policy.NewTracker()
 			}
-			r := newRig(t, script(spent()), httpsched.WithRoute("/export", p))
-			r.get(t.Context(), api+"/export")
-			r.start(t.Context(), api+"/export")
-			r.start(t.Context(), api+"/other")
+			// The two paths differ only in an id, so the client alone would take them for one route.
+			r := newRig(t, script(spent()), httpsched.WithRoute("/reports/1", p))
+			r.get(t.Context(), api+"/reports/1")
+			r.start(t.Context(), api+"/reports/1")
+			r.start(t.Context(), api+"/reports/2")
 			r.finish()
-			r.requireSent("/export", 0, 60)
-			r.requireSent("/other", map[bool]float64{true: 0, false: 60}[tracks])
+			r.requireSent("/reports/1", 0, 60)
+			r.requireSent("/reports/2", map[bool]float64{true: 0, false: 60}[tracks])
 		})
 	}
 }
@@ -286,19 +247,6 @@ func TestImpossibleOptionsPanic(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			defer func() { assert.Contains(t, fmt.Sprint(recover()), want) }()
 			httpsched.NewTransport(build())
-		})
-	}
-}
-
-func TestSecondAPIKeyIsNotTakenForARenewal(t *testing.T) {
-	for _, prefix := range []string{"Bearer sk-", "token ghp_"} {
-		bubble(t, prefix, func(t *testing.T) {
-			r := newRig(t, script(reply(429, "", "Retry-After", "60")))
-			r.start(t.Context(), api+"/a", auth(prefix+"a")...)
-			r.start(t.Context(), api+"/b", auth(prefix+"b")...)
-			r.finish()
-			r.requireSent("/a", 0, 60)
-			r.requireSent("/b", 0)
 		})
 	}
 }

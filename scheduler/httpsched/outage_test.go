@@ -1,9 +1,12 @@
 package httpsched_test
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,29 +15,11 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// silent allows limit requests in each window, and never says so.
-func silent(limit int, window time.Duration) baseFunc {
-	var mu sync.Mutex
-	var used int
-	var end time.Time
-	return func(*http.Request) (*http.Response, error) {
-		time.Sleep(40 * time.Millisecond)
-		mu.Lock()
-		defer mu.Unlock()
-		if now := time.Now(); !now.Before(end) {
-			used, end = 0, now.Add(window)
-		}
-		if used++; used > limit {
-			return reply(429, ""), nil
-		}
-		return reply(200, "ok"), nil
-	}
-}
-
 func TestSilentHourlyQuotaLosesNoRequest(t *testing.T) {
 	for n, windows := range map[int]time.Duration{21: 1, 100: 4} {
 		bubble(t, strconv.Itoa(n), func(t *testing.T) {
-			r := newRig(t, silent(20, time.Hour))
+			hourly := window{limit: 20, per: time.Hour}
+			r := newRig(t, handler(hourly.silently))
 			r.batch(n, api+"/items/%d")
 			assert.InEpsilon(t, windows*time.Hour, r.finish(), 0.1)
 		})
@@ -42,18 +27,17 @@ func TestSilentHourlyQuotaLosesNoRequest(t *testing.T) {
 }
 
 func TestOutageLosesNoneOfABatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		back := time.Now().Add(20 * time.Minute)
-		r := newRig(t, baseFunc(func(*http.Request) (*http.Response, error) {
-			time.Sleep(40 * time.Millisecond)
-			if time.Now().Before(back) {
-				return reply(503, ""), nil
-			}
-			return reply(200, "ok"), nil
-		}))
-		r.batch(200, api+"/items/%d")
-		assert.Less(t, r.finish(), 22*time.Minute)
-	})
+	for name, failure := range failures {
+		bubble(t, name, func(t *testing.T) {
+			r := newRig(t, downBetween(time.Second, 20*time.Minute, failure))
+			r.get(t.Context(), api+"/items/0")
+			time.Sleep(time.Second)
+			r.batch(200, api+"/items/%d")
+			time.Sleep(20*time.Minute - r.now())
+			assert.Less(t, len(r.sent("")), 400, "a host that is down is only probed")
+			assert.Less(t, r.finish(), 20*time.Minute+15*time.Second)
+		})
+	}
 }
 
 func TestBrokenURLDoesNotHoldUpItsHost(t *testing.T) {
@@ -99,4 +83,86 @@ func TestURLThatAloneIsRefusedSlowsNoOther(t *testing.T) {
 		assert.Less(t, r.now(), time.Minute)
 		r.finish()
 	})
+}
+
+func TestServiceResumesSoonAfterAnOutage(t *testing.T) {
+	const from, until = 10 * time.Second, 5 * time.Minute
+	for name, failure := range failures {
+		bubble(t, name, func(t *testing.T) {
+			r := newRig(t, downBetween(from, until, failure))
+			var failedAfter atomic.Int64
+			r.every(200*time.Millisecond, until+2*time.Minute, func(i int) {
+				began := r.now()
+				if !r.servedWithin(10*time.Second, fmt.Sprint(api, "/items/", i)) && began > until+15*time.Second {
+					failedAfter.Add(1)
+				}
+			})
+			assert.Zero(t, failedAfter.Load())
+			assert.Equal(t, latency, r.timed(api+"/items/1"))
+		})
+	}
+}
+
+func TestRareFailuresNeitherLoseNorSlowRequests(t *testing.T) {
+	for name, failure := range failures {
+		bubble(t, name, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(1, 0))
+			r := newRig(t, handler(func(req *http.Request, _ time.Duration) (*http.Response, error) {
+				if random.IntN(100) == 0 {
+					return failure(req)
+				}
+				return reply(200, "ok"), nil
+			}))
+			var slow atomic.Int64
+			r.every(10*time.Millisecond, time.Minute, func(i int) {
+				if r.timed(fmt.Sprint(api, "/items/", i)) > time.Second {
+					slow.Add(1)
+				}
+			})
+			assert.Less(t, slow.Load(), int64(60), "of 6,000")
+		})
+	}
+}
+
+func TestBusyBrokenURLFailsNoOther(t *testing.T) {
+	for _, status := range []int{429, 502, 503} {
+		bubble(t, strconv.Itoa(status), func(t *testing.T) {
+			r := newRig(t, handler(func(req *http.Request, _ time.Duration) (*http.Response, error) {
+				if req.URL.Path == "/broken" {
+					return reply(status, ""), nil
+				}
+				return reply(200, "ok"), nil
+			}))
+			var failed atomic.Int64
+			r.every(50*time.Millisecond, 3*time.Minute, func(i int) {
+				if i%10 == 9 {
+					r.servedWithin(10*time.Second, api+"/broken")
+				} else if !r.servedWithin(2*time.Second, api+"/fine") {
+					failed.Add(1)
+				}
+			})
+			assert.Zero(t, failed.Load())
+			assert.Less(t, len(r.sent("")), 3600*5/4, "retries come from a budget")
+		})
+	}
+}
+
+func TestClientsRefusedTogetherReturnApart(t *testing.T) {
+	for name, refusal := range map[string]baseFunc{"named wait": always(429, "Retry-After", "30"), "bare": always(429), "down": always(503)} {
+		bubble(t, name, func(t *testing.T) {
+			shared := downBetween(0, latency, refusal)
+			var clients []*rig
+			for range 20 {
+				r := newRig(t, shared)
+				r.start(t.Context(), api)
+				clients = append(clients, r)
+			}
+			moments := map[time.Duration]bool{}
+			for _, r := range clients {
+				r.finish()
+				moments[r.sent("")[1].Truncate(time.Millisecond)] = true
+			}
+			assert.GreaterOrEqual(t, len(moments), 10, "different milliseconds, for 20 clients")
+		})
+	}
 }

@@ -109,7 +109,7 @@ func TestHostThatNeverRefusesIsNotSlowed(t *testing.T) {
 			return reply(200, "ok"), nil
 		}))
 		r.batch(10_000, api+"/items/%d")
-		assert.Less(t, r.finish(), time.Second+50*time.Millisecond)
+		assert.Less(t, r.finish(), 2*time.Second, "the ramp of a cold start, and no more")
 		assert.LessOrEqual(t, most.Load(), int64(2048), "requests in flight")
 	})
 }

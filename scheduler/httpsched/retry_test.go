@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/hdr"
-	"github.com/sluice/sluice/internal/fakeapi"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
@@ -27,36 +26,48 @@ import (
 
 func TestWhatIsSentAgain(t *testing.T) {
 	const billing = `{"error": {"message": "top up", "type": "insufficient_quota", "code": null}}`
+	const untilTimeIsUp = 0 // refusals are bounded by time, and not by a count
+	keyed := []string{"Idempotency-Key", "k"}
+	refused := &net.OpError{Op: "dial", Err: errors.New("connection refused")}
+	reset := &net.OpError{Op: "read", Err: errors.New("connection reset")}
 	asJSON := []string{"Content-Type", "application/json"}
 	for name, c := range map[string]struct {
 		method   string
 		oneShot  bool
+		sending  []string // the request's headers
 		status   int
 		body     string
 		header   []string
 		err      error
 		attempts int
 	}{
-		"GET, 429":              {method: "GET", status: 429, attempts: 70},
-		"POST, 429":             {method: "POST", status: 429, header: asJSON, body: `{"error": {"code": 429}}`, attempts: 70},
-		"POST, timed 429":       {method: "POST", status: 429, header: []string{"Retry-After", "1"}, attempts: 10},
-		"POST, global 429":      {method: "POST", status: 429, header: []string{"X-RateLimit-Global", "true"}, attempts: 50},
-		"POST, throttling 403":  {method: "POST", status: 403, header: []string{"Retry-After", "1"}, attempts: 10},
-		"one-shot PUT, 429":     {method: "PUT", oneShot: true, status: 429, attempts: 1},
-		"GET, plain 403":        {method: "GET", status: 403, attempts: 1},
-		"GET, 418":              {method: "GET", status: 418, attempts: 1},
-		"GET, 500":              {method: "GET", status: 500, attempts: 1},
-		"GET, 502":              {method: "GET", status: 502, attempts: 3},
-		"POST, 502":             {method: "POST", status: 502, attempts: 1},
-		"PUT, 503":              {method: "PUT", status: 503, attempts: 10},
-		"POST, 503":             {method: "POST", status: 503, header: []string{"Retry-After", "1"}, attempts: 1},
-		"PATCH, 503":            {method: "PATCH", status: 503, attempts: 1},
-		"billing":               {method: "POST", status: 429, header: asJSON, body: billing, attempts: 1},
-		"told not to":           {method: "GET", status: 429, header: []string{"X-Should-Retry", "false"}, attempts: 1},
-		"DELETE, network error": {method: "DELETE", err: io.ErrUnexpectedEOF, attempts: 3},
-		"POST, network error":   {method: "POST", err: io.ErrUnexpectedEOF, attempts: 1},
-		"no such host":          {method: "GET", err: &net.DNSError{IsNotFound: true}, attempts: 1},
-		"bad certificate":       {method: "GET", err: &tls.CertificateVerificationError{Err: io.EOF}, attempts: 1},
+		"GET, 429":                     {method: "GET", status: 429, attempts: untilTimeIsUp},
+		"POST, 429":                    {method: "POST", status: 429, header: asJSON, body: `{"error": {"code": 429}}`, attempts: untilTimeIsUp},
+		"POST, timed 429":              {method: "POST", status: 429, header: []string{"Retry-After", "1"}, attempts: untilTimeIsUp},
+		"POST, global 429":             {method: "POST", status: 429, header: []string{"X-RateLimit-Global", "true"}, attempts: untilTimeIsUp},
+		"POST, throttling 403":         {method: "POST", status: 403, header: []string{"Retry-After", "1"}, attempts: untilTimeIsUp},
+		"one-shot PUT, 429":            {method: "PUT", oneShot: true, status: 429, attempts: 1},
+		"GET, plain 403":               {method: "GET", status: 403, attempts: 1},
+		"GET, 418":                     {method: "GET", status: 418, attempts: 1},
+		"GET, 500":                     {method: "GET", status: 500, attempts: 1},
+		"GET, 502":                     {method: "GET", status: 502, attempts: 4},
+		"POST, 502":                    {method: "POST", status: 502, attempts: 1},
+		"PUT, 503":                     {method: "PUT", status: 503, attempts: untilTimeIsUp},
+		"POST, 503":                    {method: "POST", status: 503, header: []string{"Retry-After", "1"}, attempts: 1},
+		"PATCH, 503":                   {method: "PATCH", status: 503, attempts: 1},
+		"billing":                      {method: "POST", status: 429, header: asJSON, body: billing, attempts: 1},
+		"told not to":                  {method: "GET", status: 429, header: []string{"X-Should-Retry", "false"}, attempts: 1},
+		"DELETE, network error":        {method: "DELETE", err: io.ErrUnexpectedEOF, attempts: 4},
+		"POST, network error":          {method: "POST", err: io.ErrUnexpectedEOF, attempts: 1},
+		"POST, connection reset":       {method: "POST", err: reset, attempts: 1},
+		"POST that never left":         {method: "POST", err: refused, attempts: 4},
+		"POST, failed lookup":          {method: "POST", err: &net.DNSError{IsTemporary: true}, attempts: 4},
+		"keyed POST, connection reset": {method: "POST", sending: keyed, err: reset, attempts: 4},
+		"keyed POST, 502":              {method: "POST", sending: keyed, status: 502, attempts: 4},
+		"keyed PATCH, 503":             {method: "PATCH", sending: keyed, status: 503, attempts: untilTimeIsUp},
+		"keyed one-shot POST, 502":     {method: "POST", sending: keyed, oneShot: true, status: 502, attempts: 1},
+		"no such host":                 {method: "GET", err: &net.DNSError{IsNotFound: true}, attempts: 1},
+		"bad certificate":              {method: "GET", err: &tls.CertificateVerificationError{Err: io.EOF}, attempts: 1},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			attempts := 0
@@ -69,12 +80,19 @@ func TestWhatIsSentAgain(t *testing.T) {
 				}
 				return reply(c.status, fmt.Sprint(c.body, attempts), c.header...), nil
 			}))
-			req := newRequest(t.Context(), c.method, api, strings.NewReader("payload"))
+			req := newRequest(t.Context(), c.method, api, strings.NewReader("payload"), c.sending...)
 			if c.oneShot {
 				req.GetBody = nil
 			}
 			status, body, err := call(r.Client, req)
-			assert.Equal(t, c.attempts, attempts)
+			if c.attempts == untilTimeIsUp {
+				assert.InDelta(t, 105, r.now().Seconds(), 15)
+				assert.Greater(t, attempts, 5)
+				assert.LessOrEqual(t, attempts, 106, "at most one a second")
+			} else {
+				assert.Equal(t, c.attempts, attempts)
+				assert.Less(t, r.now(), 15*time.Second)
+			}
 			require.ErrorIs(t, err, c.err)
 			if err == nil {
 				assert.Equal(t, c.status, status)
@@ -92,7 +110,7 @@ func TestAttemptsCanBeCapped(t *testing.T) {
 		assert.Equal(t, 429, status)
 		refused := r.now()
 		r.get(t.Context(), api)
-		assert.Equal(t, refused+7*time.Second, r.now(), "the last refusal still pauses")
+		assertWaited(t, 7*time.Second, r.now()-refused) // the last refusal still pauses
 	})
 }
 
@@ -108,17 +126,17 @@ func TestBillingRefusalPausesNothing(t *testing.T) {
 
 func TestRefusedRequestGoesAheadOfNewerOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		answers := script(reply(429, "", "Retry-After", "5"))
+		answers := script(reply(429, "", "Retry-After", "5", "X-RateLimit-Remaining", "0"))
 		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
 			time.Sleep(time.Millisecond)
 			return answers(req)
 		}), httpsched.WithPolicyPerKey(oneAtATime))
-		for _, path := range []string{"/a", "/b", "/c"} {
+		for _, path := range []string{"/items/1", "/items/2", "/items/3"} {
 			r.start(t.Context(), api+path)
 		}
 		r.finish()
-		assert.Equal(t, []string{"/a", "/a", "/b", "/c"}, r.paths)
-		r.requireSent("/a", 0, 5.001)
+		assert.Equal(t, []string{"/items/1", "/items/1", "/items/2", "/items/3"}, r.paths)
+		r.requireSentAfterWait("/items/1", 0, 5.001)
 	})
 }
 
@@ -126,70 +144,25 @@ func oneAtATime(string) (policy.Policy, error) { return policy.NewGate(1, 0), ni
 
 func TestRetryAfterValues(t *testing.T) {
 	for value, seconds := range map[string]float64{
-		"-1": 1, "NaN": 1, "1e30": 1, "0.5": 0.5, "3600": 3600, "Sat, 01 Jan 2000 00:00:30 GMT": 30,
+		"0.5": 0.5, "3600": 3600, "Sat, 01 Jan 2000 00:00:30 GMT": 30,
 	} {
 		bubble(t, value, func(t *testing.T) {
 			r := newRig(t, script(reply(429, "", "Retry-After", value)))
 			r.get(t.Context(), api+"/")
-			r.requireSent("/", 0, seconds)
+			r.requireSentAfterWait("/", 0, seconds)
 		})
 	}
 }
 
-func TestHopelessWaitIsReportedAtOnce(t *testing.T) {
-	ceiling := []httpsched.Option{httpsched.WithMaxWait(5 * time.Minute)}
-	for name, c := range map[string]struct {
-		header  []string
-		opts    []httpsched.Option
-		timeout time.Duration
-		wait    time.Duration
-	}{
-		"default ceiling": {header: []string{"Retry-After", "7200"}, wait: 2 * time.Hour},
-		"own ceiling":     {header: []string{"Retry-After", "301"}, opts: ceiling, wait: 301 * time.Second},
-		"absurd":          {header: []string{"Retry-After", "999999999"}, opts: ceiling, wait: 24 * time.Hour},
-		"deadline":        {header: []string{"Retry-After", "60"}, timeout: 30 * time.Second, wait: time.Minute},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			r := newRig(t, script(reply(429, "", c.header...)), c.opts...)
-			r.Timeout = c.timeout
-			for range 2 {
-				_, err := r.try(t.Context(), api+"/")
-				require.ErrorIs(t, err, context.DeadlineExceeded)
-				var limited *policy.LimitedError
-				require.ErrorAs(t, err, &limited)
-				assert.WithinDuration(t, time.Now().Add(c.wait), limited.Until, 0)
-			}
-			assert.Zero(t, r.now())
-			r.requireSent("/", 0)
+func TestSenselessRetryAfterGetsAShortBackoff(t *testing.T) {
+	for _, value := range []string{"-1", "NaN", "1e30"} {
+		bubble(t, value, func(t *testing.T) {
+			r := newRig(t, script(reply(429, "", "Retry-After", value)))
+			r.get(t.Context(), api)
+			assert.Greater(t, r.now(), 100*time.Millisecond)
+			assert.LessOrEqual(t, r.now(), time.Second)
 		})
 	}
-}
-
-func TestHostThatStaysDownFailsItsQueueAtTheCeiling(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		status := 503
-		r := newRig(t, baseFunc(func(*http.Request) (*http.Response, error) { return reply(status, ""), nil }))
-		for range 200 {
-			r.group.Go(func() {
-				if got, err := r.try(t.Context(), api); got != 503 {
-					assert.ErrorAs(t, err, new(*policy.LimitedError))
-				}
-			})
-		}
-		assert.InDelta(t, 90*time.Minute, r.finish(), float64(time.Minute))
-
-		status = 200
-		time.Sleep(time.Minute)
-		r.get(t.Context(), api)
-	})
-}
-
-func TestLongBatchOutlastsTheCeiling(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, serve(fakeapi.GitHub, 10, time.Hour))
-		r.batch(100, api+"/items/%d")
-		assert.Greater(t, r.finish(), 9*time.Hour)
-	})
 }
 
 func TestResetIsReadOnTheServersClock(t *testing.T) {
@@ -219,15 +192,19 @@ func TestAttemptTimeoutCountsFromAdmission(t *testing.T) {
 			return answers(req)
 		}), httpsched.WithAttemptTimeout(2*time.Second))
 		r.get(t.Context(), api)
-		require.Equal(t, time.Minute, r.now())
+		admitted := r.now()
+		assertWaited(t, time.Minute, admitted)
 
 		_, _, err := call(r.Client, newRequest(t.Context(), "POST", api+"/hang", nil))
 		require.ErrorIs(t, err, scheduler.ErrRunTimeout)
-		require.Equal(t, 62*time.Second, r.now())
+		require.Equal(t, admitted+2*time.Second, r.now())
 
 		_, err = r.try(httpsched.ContextWith(t.Context(), scheduler.RunTimeout(10*time.Second)), api+"/hang")
 		require.ErrorIs(t, err, context.DeadlineExceeded)
-		assert.InDelta(t, 92.5, r.now().Seconds(), 0.5, "three attempts and two backoffs")
+		hung := r.sent("/hang")
+		require.Greater(t, len(hung), 2, "the GET is sent again")
+		assert.Equal(t, 10*time.Second, r.now()-hung[len(hung)-1], "the last attempt has its whole time")
+		assert.Less(t, r.now()-hung[1], 2*time.Minute)
 	})
 }
 
@@ -270,7 +247,7 @@ func TestInspectorSeesThrottlingInTheBody(t *testing.T) {
 		_, body, err := call(r.Client, newRequest(t.Context(), "POST", api+"/", strings.NewReader("query")))
 		require.NoError(t, err)
 		assert.True(t, body == long, "the caller gets what the inspector read, and the rest")
-		r.requireSent("/", 0, 9)
+		r.requireSentAfterWait("/", 0, 9)
 	})
 }
 

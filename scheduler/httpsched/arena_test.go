@@ -1,0 +1,93 @@
+package httpsched_test
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/sluice/sluice/internal/arena"
+	"github.com/sluice/sluice/scheduler/httpsched"
+)
+
+// To log the figures for the manual:
+//
+//	go test ./scheduler/httpsched -run TestArena -v -arena.runs 20
+var (
+	arenaRuns = flag.Int("arena.runs", 4, "worlds of each kind in each row of the arena")
+	arenaSeed = flag.Uint64("arena.seed", 0, "the seed that the arena's worlds count up from")
+)
+
+func defaultClient(base http.RoundTripper) http.RoundTripper {
+	return httpsched.NewTransport(httpsched.WithBase(base))
+}
+
+// arenaRow is a set of worlds and the scores that the client must reach in them. The
+// worlds are seeded but the client's jitter is not, so the bounds leave some slack.
+type arenaRow struct {
+	name     string
+	kinds    []arena.Kind
+	tells    arena.Tells
+	clients  int
+	share    float64 // the least mean, in percent
+	refusals float64 // the most for each 100 requests
+}
+
+// playRows checks each row in runs worlds of each kind, and logs a table of the scores.
+func playRows(t *testing.T, runs int, rows []arenaRow) {
+	table := "\n| Server | Worlds | Mean share | Nine in ten reach | Refusals per 100 | Lost |\n|---|---|---|---|---|---|"
+	for _, row := range rows {
+		t.Run(row.name, func(t *testing.T) {
+			report := arena.Quota(t, defaultClient, row.kinds, row.tells, row.clients, *arenaSeed, runs)
+			table += fmt.Sprintf("\n| %s | %d | %.1f%% | %.1f%% | %.1f | %d |",
+				row.name, len(report.Results), report.Share, report.Tenth, report.Refusals, report.Lost)
+			for _, result := range report.Results {
+				assert.Zero(t, result.Lost, "%v", result)
+			}
+			assert.GreaterOrEqual(t, report.Share, row.share, "%v", report)
+			assert.LessOrEqual(t, report.Refusals, row.refusals, "%v", report)
+		})
+	}
+	t.Log(table)
+}
+
+func TestArenaCommonLimiters(t *testing.T) {
+	playRows(t, *arenaRuns, []arenaRow{
+		{"counts and a delay", arena.Algorithms, arena.Delay, 1, 96, 0.5},
+		{"counts and a timestamp", arena.Algorithms, arena.Stamp, 1, 95, 0.7},
+		{"remaining alone", arena.Algorithms, arena.Remaining, 1, 94, 2.5},
+		{"Retry-After alone", arena.Algorithms, arena.RetryAfter, 1, 93, 7},
+		{"bare 429", arena.Algorithms, arena.Nothing, 1, 93, 11},
+		{"bare 503", arena.Buckets, arena.Only503, 1, 93, 11},
+		{"counts, 2 clients", arena.Algorithms, arena.Delay, 2, 92, 7},
+		{"counts, 8 clients", arena.Algorithms, arena.Delay, 8, 92, 10},
+		{"bare 429, 2 clients", arena.Algorithms, arena.Nothing, 2, 86, 13},
+		{"bare 429, 8 clients", arena.Algorithms, arena.Nothing, 8, 79, 19},
+	})
+}
+
+func TestArenaRarerLimiters(t *testing.T) {
+	playRows(t, max(*arenaRuns/2, 1), []arenaRow{
+		{"more algorithms, counts", arena.MoreAlgorithms, arena.Delay, 1, 0, 100},
+		{"more algorithms, bare 429", arena.MoreAlgorithms, arena.Nothing, 1, 0, 100},
+		{"hard conditions, counts", arena.Conditions, arena.Delay, 1, 0, 100},
+		{"hard conditions, bare 429", arena.Conditions, arena.Nothing, 1, 0, 100},
+		{"route quotas, counts", arena.RouteQuotas, arena.Delay, 1, 0, 100},
+		{"route quotas, Retry-After", arena.RouteQuotas, arena.RetryAfter, 1, 0, 100},
+		{"concurrency, bare 429", arena.ConcurrencyCaps, arena.Nothing, 1, 0, 100},
+		{"concurrency, bare 503", arena.ConcurrencyCaps, arena.Only503, 1, 0, 100},
+	})
+}
+
+func TestArenaDoesNoHarm(t *testing.T) {
+	for name, troubles := range map[string][]arena.Trouble{"common": arena.Troubles, "rarer": arena.MoreTroubles} {
+		t.Run(name, func(t *testing.T) {
+			// Odd and even seeds differ in whether the server reports a quota, so play both.
+			report := arena.Harm(t, defaultClient, troubles, *arenaSeed, max(*arenaRuns/2, 2))
+			t.Log(report)
+			assert.Zero(t, report.Harmed)
+		})
+	}
+}
