@@ -103,8 +103,12 @@ func TestReadings(t *testing.T) {
 			[]string{"X-RateLimit-Limit: 10.9", "X-RateLimit-Used: 2.1", "X-Rate-Limit-Remaining: 0.9"},
 			[]string{"x-ratelimit requests 7/10", "x-rate-limit requests 0/"},
 		},
-		"a cache voids only the IETF fields": {
+		"a cache voids every count": {
 			[]string{"Age: 9", "RateLimit-Remaining: 1", "X-RateLimit-Remaining: 2"},
+			nil,
+		},
+		"an age of 0 is fresh": {
+			[]string{"Age: 0", "X-RateLimit-Remaining: 2"},
 			[]string{"x-ratelimit requests 2/"},
 		},
 		"an invalid Age is ignored": {[]string{"Age: -9", "RateLimit-Remaining: 1"}, []string{"ratelimit requests 1/"}},

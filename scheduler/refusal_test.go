@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"context"
 	"math"
-	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -64,7 +63,14 @@ func TestHowFarUpARefusalReaches(t *testing.T) {
 					r.submit(to, strconv.Itoa(i), 0)
 				}
 				r.drain()
-				assert.Equal(t, tc.want, slices.Concat(r.started("0"), r.started("1"), r.started("2"), r.started("3")))
+				for i, want := range tc.want {
+					start := r.started(strconv.Itoa(i))[0]
+					assert.GreaterOrEqual(t, start, want, "target %d", i)
+					if tc.tracked {
+						want += want / 50 // a tracker adds jitter
+					}
+					assert.LessOrEqual(t, start, want, "target %d", i)
+				}
 			})
 		})
 	}

@@ -94,7 +94,7 @@ func (s *subject) changed() bool {
 }
 
 func (s *subject) claim(cost int64) *quota.Claim {
-	c := &quota.Claim{Sent: quota.Forever, Seen: quota.Forever, Waiting: 1}
+	c := &quota.Claim{Sent: quota.Forever, Seen: quota.Forever, LastCall: quota.Forever, Waiting: 1}
 	s.price(c, cost)
 	return c
 }
