@@ -12,28 +12,39 @@ func validVerdicts(t *trial) {
 	f.run(func() { f.state() })
 }
 
-// differs reports whether f was told something other than undisturbed traffic is.
-// A rule that draws random numbers cannot be compared with itself.
-func (t *trial) differs(f *traffic) bool {
+// comparisons is how often a difference must repeat. Two runs of a rule that draws
+// random numbers may agree by chance, but not so many.
+const comparisons = 12
+
+// differs reports whether the traffic that play runs is always told something other than
+// undisturbed traffic is. A rule that draws random numbers cannot be compared with itself.
+func (t *trial) differs(play func(*traffic)) bool {
 	plain := t.traffic().run(nil).record
-	return !slices.Equal(plain, f.record) && slices.Equal(plain, t.traffic().run(nil).record)
+	for range comparisons {
+		f := t.traffic()
+		play(f)
+		if slices.Equal(plain, f.record) || !slices.Equal(plain, t.traffic().run(nil).record) {
+			return false
+		}
+	}
+	return true
 }
 
 func askingChangesNothing(t *trial) {
-	f := t.traffic()
-	if t.differs(f.run(func() { f.check(f.claim(1)) })) {
+	if t.differs(func(f *traffic) { f.run(func() { f.check(f.claim(1)) }) }) {
 		failf("an extra Check changed later answers: only Take may charge")
 	}
-	f = t.traffic()
-	if t.differs(f.run(func() { f.state() })) {
+	if t.differs(func(f *traffic) { f.run(func() { f.state() }) }) {
 		failf("a call to State changed later answers")
 	}
 }
 
 func claimsAreNotKept(t *trial) {
-	f := t.traffic()
-	f.spoil = true
-	if t.differs(f.run(nil)) {
+	spoil := func(f *traffic) {
+		f.spoil = true
+		f.run(nil)
+	}
+	if t.differs(spoil) {
 		failf("a claim was used after the call that it was passed to: keep a note in its Mark instead")
 	}
 }
