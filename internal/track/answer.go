@@ -13,6 +13,7 @@ type answer struct {
 	order, came uint64
 	sentAt, now quota.Instant
 	refused     bool
+	adopted     bool // as in flight
 	documented  bool // the user has stated this limit, which spaces requests by itself
 	refilled    bool // it shows more left than an answer that was counted before it
 

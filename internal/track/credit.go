@@ -77,7 +77,8 @@ func (c *credit) add(a *answer, latest bool) {
 	}
 	ceiling := a.left + a.before + a.cost
 	disproved := c.ceiling-c.sent > a.left && a.order == c.newest
-	if len(c.lows) == 0 || ceiling > c.ceiling || disproved {
+	better := ceiling > c.ceiling && !a.adopted // what landed before an adopted request was sent is unknown
+	if len(c.lows) == 0 || better || disproved {
 		c.ceiling, c.ceilingCame = ceiling, a.came
 	}
 

@@ -59,7 +59,7 @@ func (l *Learner) follow(now quota.Instant, f *flight, q *ledger, r *quota.Readi
 	a := answer{charge: q.charges[f.id], order: f.order, came: l.flights.landings, sentAt: f.sentAt, now: now, refused: e.Report.Throttled}
 	a.overlap = q.credit.sent - a.before
 	if f.adopted {
-		a.order = 0
+		a.order, a.adopted = 0, true
 	}
 	counted := a.readCounts(r, l.Documented)
 	a.readReset(r, e.Time)

@@ -101,9 +101,10 @@ func (w *window) measure(a *answer) {
 		}
 		length = max(length, w.tooShort+a.rounding)
 	}
-	// Each measure is late by up to one rounding, so the least is best. A much longer one
-	// shows that an earlier window had begun before we came.
-	if w.length == 0 || length < w.length || length > w.length+a.rounding {
+	// Each measure is late by up to one rounding, so of two that are close the less is better.
+	// Of two that are not, the less is of a window that had begun before we came.
+	near := (length - w.length).Abs() <= a.rounding
+	if w.length == 0 || near && length < w.length || !near && length > w.length {
 		w.length = length
 	}
 }

@@ -9,8 +9,10 @@ type bucket struct {
 	named       bool // by the server
 	perResource bool // each Discord channel, guild or webhook has its own
 
-	sample *sample // a recent answer's counts; nil if it has had none
-	spent  bool    // its latest answer left nothing, or it keeps being refused
+	sample  *sample   // a recent answer's counts; nil if it has had none
+	most    int64     // the most that any answer has had left
+	spent   bool      // its latest answer left nothing, or it keeps being refused
+	hadRoom time.Time // when the last request that found some left was sent
 
 	served    bool
 	lastRoute *scope // of the latest good answer
@@ -45,16 +47,29 @@ func (b *bucket) signature() uint64 {
 	return b.sample.signature
 }
 
-// record keeps an answer's counts, if it is sure to be later than those that b has. Two
-// routes whose counts fall one after the other share the quota.
+// record takes in an answer's counts. It keeps them if they are sure to be the latest.
 func (b *bucket) record(s *sample, a *answer) {
-	switch earlier := b.sample; {
-	case earlier == nil:
+	b.most = max(b.most, s.left)
+	b.spent = a.exhausted() && !b.perResource
+	if b.spent {
+		s.route.emptied = a.heard
+	} else if a.sent.After(b.hadRoom) {
+		b.hadRoom = a.sent
+	}
+	earlier := b.sample
+	if earlier == nil {
 		b.sample = new(*s)
-	case !a.sent.Before(earlier.heard):
-		if !s.route.counted && s.left < earlier.left && s.limit-s.left >= aRun {
-			earlier.route.sure, s.route.sure = true, true
-		}
+		return
+	}
+	// A route with a quota of its own would find it almost whole at first. If it finds it used,
+	// and by more than another route did, the two share it. A probe goes alone, so it need not
+	// have come after that route's request.
+	later := !a.sent.Before(earlier.heard)
+	foundUsed := !s.route.counted && b.most-s.left >= aRun
+	if foundUsed && (later && s.left < earlier.left || !later && s.route.probedFrom != nil) {
+		earlier.route.sure, s.route.sure = true, true
+	}
+	if later {
 		*earlier = *s
 	}
 }

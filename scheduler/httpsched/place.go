@@ -33,18 +33,20 @@ func (d *directory) placeLocked(v *visit, a *answer) {
 	}
 
 	s := sampleOf(route, a)
-	b := d.bucketForLocked(v, a, &s)
-	if !route.counted || route.probedFrom != nil {
-		asExpected := b == route.parent.home() || b == route.probedFrom
-		account.probes.settle(route, asExpected, a)
+	if from := route.probedFrom; from != nil && from.spent && s.left >= max(from.most, 1) {
+		route.foundWhole++
 	}
+	b := d.bucketForLocked(v, a, &s)
 	if route.home() != b {
 		route.sure = false
 	}
 	b.record(&s, a)
-	b.spent = a.exhausted() && !b.perResource
+	if !route.counted || route.probedFrom != nil {
+		asExpected := b == route.parent.home() || b == route.probedFrom
+		account.probes.settle(route, asExpected, a)
+	}
 	route.counted = true
-	route.sure = route.sure || b.named || b.spent
+	route.sure = route.sure || b.named || b.spent && !a.good()
 	if !route.apart || a.good() || a.exhausted() {
 		d.assignLocked(route, b)
 	}
@@ -73,7 +75,8 @@ func (d *directory) bucketForLocked(v *visit, a *answer, s *sample) *bucket {
 	}
 
 	// A route that has parted from a quota like its own joins no other by chance of the counts.
-	mayJoin := !v.route.counted || s.signature != current.signature()
+	// A probe may come just after a refill once, but hardly twice.
+	mayJoin := (!v.route.counted || s.signature != current.signature()) && v.route.foundWhole < 2
 	alike, _ := d.buckets.Get(key)
 	for _, b := range alike {
 		if b.named || mayJoin && b != current && b.explains(s, a) {

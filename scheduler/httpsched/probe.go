@@ -19,9 +19,12 @@ const (
 // probes is the state of an account's probing. A route is probed by giving it a bucket of
 // its own, which sends one request. The answer shows whether it shares the quota that it left.
 type probes struct {
-	route  *scope // the latest, until it has had an answer
-	at     time.Time
-	misses int // in a row; a miss is a route that shares the quota after all
+	route *scope // the latest, until it has had an answer
+	at    time.Time
+
+	// A miss is a route that shares the quota after all. These count them in a row: all of
+	// them, and those that were the first of their group.
+	misses, groupMisses int
 
 	served    int  // the account's good answers
 	rechecked int  // how many there were at the last recheck
@@ -37,15 +40,29 @@ func (p *probes) serve() {
 
 // settle notes whether a route has turned out to share the quota that it was taken to.
 func (p *probes) settle(route *scope, shares bool, a *answer) {
-	switch {
-	case !shares:
-		p.misses = 0
-	case a.report.Throttled && route.probedFrom != nil:
-		p.misses += refusedMiss
-	default:
-		p.misses++
+	miss := 1
+	if shares && a.report.Throttled && route.probedFrom != nil {
+		miss = refusedMiss
+	}
+	p.misses += miss
+	if route.parent.bucket == nil {
+		p.groupMisses += miss
+	}
+	if !shares {
+		p.misses, p.groupMisses = 0, 0
 	}
 	p.end(route)
+}
+
+// exhausted reports whether there have been too many misses to probe a route that waits in b.
+func (p *probes) exhausted(route *scope, b *bucket) bool {
+	switch {
+	case b.sample == nil:
+		return p.misses >= maxMisses && !p.recheck
+	case route.parent.bucket == nil:
+		return p.groupMisses >= maxMisses
+	}
+	return p.misses >= maxMisses
 }
 
 func (p *probes) end(route *scope) {
@@ -64,7 +81,7 @@ func (a *account) worthProbing(route *scope, now time.Time) bool {
 		return false
 	case b.spent && b.trouble.unavailable && !a.limited(now):
 		return b.trouble.failedProbes < aRun // a host that is down refuses nothing, so this costs no more than a plain client
-	case route.sure, a.probes.misses >= maxMisses && (b.sample != nil || !a.probes.recheck):
+	case route.sure, route.emptied.After(b.hadRoom), a.probes.exhausted(route, b):
 		return false
 	case b.named:
 		return route.parent.bucket == nil // the server's names follow the groups

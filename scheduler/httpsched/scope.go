@@ -1,6 +1,9 @@
 package httpsched
 
-import "iter"
+import (
+	"iter"
+	"time"
+)
 
 // scope is a set of one account's requests: all of them, a group, a route, a URL or a
 // single request, each inside the one before. A request waits in the bucket of the
@@ -17,9 +20,11 @@ type scope struct {
 	trouble trouble
 
 	// These are for a route.
-	counted    bool    // it has had counts
-	sure       bool    // there is evidence that it shares its bucket's quota
-	probedFrom *bucket // the one that it left, while it is being probed
+	counted    bool      // it has had counts
+	sure       bool      // there is evidence that it shares its bucket's quota
+	emptied    time.Time // when an answer of its own last left nothing
+	foundWhole int       // how often a probe has found a whole quota, having left an empty one
+	probedFrom *bucket   // the one that it left, while it is being probed
 }
 
 // home returns the bucket where the scope's requests wait, unless a narrower one says otherwise.
