@@ -23,6 +23,7 @@ type Learner struct {
 	ledgers []*ledger
 	ramp    ramp
 	pacer   pacer
+	untimed *ledger // the quota whose refill the pacer is finding, if that is all that it does
 
 	covered     bool  // something else keeps the requests in bounds, so the ramp is not needed
 	statedWidth int64 // the server's cap on concurrent requests, or 0
@@ -64,6 +65,7 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	l.landOverdue(now)
 	l.pacer.catchUp(now)
 	h := hold{told: l.paused, firm: l.resume, guess: quota.Always}
+	paced := true
 	for _, q := range l.ledgers {
 		cost, stated := q.price(c.Costs)
 		if !q.following || cost == 0 || now >= q.recovered().Add(linger) {
@@ -78,8 +80,13 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 			reserve += l.assessShare(q, cost, &h)
 		}
 		q.assess(c, reserve, l.flights.waiting, &h)
+		if q == l.untimed && q.credit.left()-reserve >= q.drain.need(cost, stated) && !q.drain.contested {
+			paced = l.pacer.wall.stands // proven credit outranks a schedule that only stands in for the reset
+		}
 	}
-	l.pacer.assess(&l.flights, c, &h)
+	if paced {
+		l.pacer.assess(&l.flights, c, &h)
+	}
 	if !c.Slotless {
 		l.assessWidth(c, &h)
 	}

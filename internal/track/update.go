@@ -155,7 +155,7 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		b.pushed = c.Waiting > 0 || now < l.backlog.Add(silence)
 		b.certain = told || spent != nil || !l.pacer.served
 		if l.pacer.setBack(&b, &l.flights) {
-			l.ramp, l.covered = newRamp(), false
+			l.ramp, l.covered, l.untimed = newRamp(), false, spent
 		}
 	}
 	if !told && e.Nearest {
