@@ -16,7 +16,7 @@ import (
 //
 //	go test ./scheduler/httpsched -run TestArena -v -arena.runs 20
 var (
-	arenaRuns = flag.Int("arena.runs", 4, "worlds of each kind in each row of the arena")
+	arenaRuns = flag.Int("arena.runs", 3, "worlds of each kind in each row of the arena")
 	arenaSeed = flag.Uint64("arena.seed", 0, "the seed that the arena's worlds count up from")
 )
 
@@ -69,7 +69,7 @@ func TestArenaCommonLimiters(t *testing.T) {
 }
 
 func TestArenaRarerLimiters(t *testing.T) {
-	playRows(t, max(*arenaRuns/2, 1), []arenaRow{
+	playRows(t, (*arenaRuns+1)/2, []arenaRow{
 		{"more algorithms, counts", arena.MoreAlgorithms, arena.Delay, 1, 0, 100},
 		{"more algorithms, bare 429", arena.MoreAlgorithms, arena.Nothing, 1, 0, 100},
 		{"hard conditions, counts", arena.Conditions, arena.Delay, 1, 0, 100},

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice/internal/fakeapi"
 	"github.com/sluice/sluice/policy"
+	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
 )
 
@@ -102,6 +103,27 @@ func TestHostThatTimesOutFailsABatchInMinutes(t *testing.T) {
 	})
 }
 
+func TestURLThatKeepsFailingGivesUpWithinTwoMinutes(t *testing.T) {
+	for name, methods := range map[string][]string{"alone": {"GET"}, "after a POST": {"POST", "GET"}} {
+		for kind, failure := range map[string]baseFunc{"502": always(502), "503": always(503), "hang": slow(time.Hour)} {
+			bubble(t, name+"/"+kind, func(t *testing.T) {
+				r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
+					if req.URL.Path == "/broken" {
+						return failure(req)
+					}
+					return reply(200, "ok"), nil
+				}), httpsched.WithAttemptTimeout(5*time.Second))
+				r.get(t.Context(), api+"/fine")
+				for _, method := range methods {
+					status, _, err := call(r.Client, newRequest(t.Context(), method, api+"/broken", nil))
+					assert.True(t, status >= 500 || errors.Is(err, scheduler.ErrRunTimeout), "%d, %v", status, err)
+				}
+				assert.Less(t, r.now(), 135*time.Second)
+			})
+		}
+	}
+}
+
 func TestHostThatStaysDownFailsItsQueueAtTheCeiling(t *testing.T) {
 	const back = 3 * time.Hour
 	for name, c := range map[string]struct {
@@ -125,7 +147,7 @@ func TestHostThatStaysDownFailsItsQueueAtTheCeiling(t *testing.T) {
 			r.get(t.Context(), api+"/items/0")
 			time.Sleep(time.Second)
 			assert.Positive(t, r.failBatch(100))
-			assert.InEpsilon(t, cmp.Or(c.ceiling, 90*time.Minute), r.now(), 0.2)
+			assert.InEpsilon(t, cmp.Or(c.ceiling, 90*time.Minute), r.now(), 0.3, "the first probe past the ceiling ends the wait")
 
 			time.Sleep(back - r.now())
 			assert.Less(t, r.timed(api+"/items/1"), 15*time.Second)

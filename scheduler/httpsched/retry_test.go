@@ -190,7 +190,7 @@ func TestAttemptTimeoutCountsFromAdmission(t *testing.T) {
 				return nil, req.Context().Err()
 			}
 			return answers(req)
-		}), httpsched.WithAttemptTimeout(2*time.Second))
+		}), httpsched.WithAttemptTimeout(2*time.Second), httpsched.WithAttempts(3))
 		r.get(t.Context(), api)
 		admitted := r.now()
 		assertWaited(t, time.Minute, admitted)
@@ -202,9 +202,8 @@ func TestAttemptTimeoutCountsFromAdmission(t *testing.T) {
 		_, err = r.try(httpsched.ContextWith(t.Context(), scheduler.RunTimeout(10*time.Second)), api+"/hang")
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		hung := r.sent("/hang")
-		require.Greater(t, len(hung), 2, "the GET is sent again")
-		assert.Equal(t, 10*time.Second, r.now()-hung[len(hung)-1], "the last attempt has its whole time")
-		assert.Less(t, r.now()-hung[1], 2*time.Minute)
+		require.Len(t, hung, 4, "the POST once, and the GET three times")
+		assert.Equal(t, 10*time.Second, r.now()-hung[3], "the last attempt has its whole time")
 	})
 }
 
