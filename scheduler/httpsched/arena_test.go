@@ -25,7 +25,8 @@ func defaultClient(base http.RoundTripper) http.RoundTripper {
 }
 
 // arenaRow is a set of worlds and the scores that the client must reach in them. The
-// worlds are seeded but the client's jitter is not, so the bounds leave some slack.
+// worlds are seeded but the client's jitter is not, and by default they are few, so the
+// bounds leave some slack.
 type arenaRow struct {
 	name     string
 	kinds    []arena.Kind
@@ -55,29 +56,29 @@ func playRows(t *testing.T, runs int, rows []arenaRow) {
 
 func TestArenaCommonLimiters(t *testing.T) {
 	playRows(t, *arenaRuns, []arenaRow{
-		{"counts and a delay", arena.Algorithms, arena.Delay, 1, 96, 0.5},
-		{"counts and a timestamp", arena.Algorithms, arena.Stamp, 1, 95, 0.7},
-		{"remaining alone", arena.Algorithms, arena.Remaining, 1, 94, 2.5},
-		{"Retry-After alone", arena.Algorithms, arena.RetryAfter, 1, 93, 7},
-		{"bare 429", arena.Algorithms, arena.Nothing, 1, 93, 11},
-		{"bare 503", arena.Buckets, arena.Only503, 1, 93, 11},
+		{"counts and a delay", arena.Algorithms, arena.Delay, 1, 95, 0.5},
+		{"counts and a timestamp", arena.Algorithms, arena.Stamp, 1, 96, 0.5},
+		{"remaining alone", arena.Algorithms, arena.Remaining, 1, 95, 1.5},
+		{"Retry-After alone", arena.Algorithms, arena.RetryAfter, 1, 92, 6},
+		{"bare 429", arena.Algorithms, arena.Nothing, 1, 93, 9},
+		{"bare 503", arena.Buckets, arena.Only503, 1, 93, 9},
 		{"counts, 2 clients", arena.Algorithms, arena.Delay, 2, 92, 7},
-		{"counts, 8 clients", arena.Algorithms, arena.Delay, 8, 92, 10},
-		{"bare 429, 2 clients", arena.Algorithms, arena.Nothing, 2, 86, 13},
-		{"bare 429, 8 clients", arena.Algorithms, arena.Nothing, 8, 79, 19},
+		{"counts, 8 clients", arena.Algorithms, arena.Delay, 8, 93, 8},
+		{"bare 429, 2 clients", arena.Algorithms, arena.Nothing, 2, 82, 12},
+		{"bare 429, 8 clients", arena.Algorithms, arena.Nothing, 8, 75, 16},
 	})
 }
 
 func TestArenaRarerLimiters(t *testing.T) {
 	playRows(t, (*arenaRuns+1)/2, []arenaRow{
-		{"more algorithms, counts", arena.MoreAlgorithms, arena.Delay, 1, 0, 100},
-		{"more algorithms, bare 429", arena.MoreAlgorithms, arena.Nothing, 1, 0, 100},
-		{"hard conditions, counts", arena.Conditions, arena.Delay, 1, 0, 100},
-		{"hard conditions, bare 429", arena.Conditions, arena.Nothing, 1, 0, 100},
-		{"route quotas, counts", arena.RouteQuotas, arena.Delay, 1, 0, 100},
-		{"route quotas, Retry-After", arena.RouteQuotas, arena.RetryAfter, 1, 0, 100},
-		{"concurrency, bare 429", arena.ConcurrencyCaps, arena.Nothing, 1, 0, 100},
-		{"concurrency, bare 503", arena.ConcurrencyCaps, arena.Only503, 1, 0, 100},
+		{"more algorithms, counts", arena.MoreAlgorithms, arena.Delay, 1, 87, 2},
+		{"more algorithms, bare 429", arena.MoreAlgorithms, arena.Nothing, 1, 78, 12},
+		{"hard conditions, counts", arena.Conditions, arena.Delay, 1, 85, 2},
+		{"hard conditions, bare 429", arena.Conditions, arena.Nothing, 1, 88, 20},
+		{"route quotas, counts", arena.RouteQuotas, arena.Delay, 1, 60, 10},
+		{"route quotas, Retry-After", arena.RouteQuotas, arena.RetryAfter, 1, 60, 28},
+		{"concurrency, bare 429", arena.ConcurrencyCaps, arena.Nothing, 1, 85, 16},
+		{"concurrency, bare 503", arena.ConcurrencyCaps, arena.Only503, 1, 76, 12},
 	})
 }
 

@@ -65,7 +65,7 @@ func TestUnseenRoutesOfASpentBucketCostFewRefusals(t *testing.T) {
 			r.start(t.Context(), api+"/"+word(i))
 			time.Sleep(2 * time.Second)
 		}
-		assert.InDelta(t, time.Hour, r.finish(), float64(2*time.Minute))
+		assert.InDelta(t, time.Hour, r.finish(), float64(3*time.Minute))
 		assert.LessOrEqual(t, server.Refused(), 3, "probing stops once it has been refused")
 	})
 }

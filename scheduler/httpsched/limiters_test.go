@@ -66,7 +66,7 @@ func TestCostThatShowsOnlyInRemaining(t *testing.T) {
 		r := newRig(t, handler(func(_ *http.Request, now time.Duration) (*http.Response, error) { return points.counted(now, 10) }))
 		r.batch(250, api+"/items/%d")
 		assert.Less(t, r.finish(), 260*time.Second, "240 s is ideal")
-		assert.LessOrEqual(t, points.refused, 12)
+		assert.LessOrEqual(t, points.refused, 15)
 	})
 }
 

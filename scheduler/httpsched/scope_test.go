@@ -57,7 +57,7 @@ func TestRoutesWhoseCountsFallTogetherShareAQuota(t *testing.T) {
 			r.batch(50, api+"/"+route+"/%d")
 		}
 		assert.Less(t, r.finish(), 250*time.Second)
-		assert.LessOrEqual(t, shared.refused, 2)
+		assert.LessOrEqual(t, shared.refused, 3, "at most one for each route")
 	})
 }
 
