@@ -182,7 +182,7 @@ func TestRestoreHoldsWorkBack(t *testing.T) {
 		"documented limit": {func() policy.Policy { return policy.NewTracker(quota.Limit{Count: 1, Per: time.Hour}) }, (*policy.Reservation).Release, time.Hour},
 		"exhausted quota": {func() policy.Policy { return policy.NewTracker() }, answer(func() quota.Report {
 			return quota.Report{Readings: []quota.Reading{{
-				Limit: 60, HasLimit: true, HasRemaining: true, ResetAt: time.Now().Add(time.Hour), HasReset: true,
+				Limit: 10, HasLimit: true, HasRemaining: true, ResetAt: time.Now().Add(time.Hour), HasReset: true,
 			}}}
 		}), time.Hour},
 	}

@@ -25,7 +25,7 @@ func TestTrackerKeepsEveryQuotaAndUnit(t *testing.T) {
 func TestTrackerChargesAnUnstatedUnitTheLatestConsumed(t *testing.T) {
 	for consumed, fit := range map[int64]int{30: 3, 0: 100} {
 		withTracker(t, func(t tracked) {
-			report := says(tokensLeft(100, 1000, time.Hour))
+			report := says(tokensLeft(100, 100+consumed, time.Hour))
 			report.Consumed, report.HasConsumed = consumed, true
 			finish(t.start(), report)
 			require.Len(t, t.startAll(), fit)
@@ -81,18 +81,18 @@ func TestTrackerReadsPartialReadings(t *testing.T) {
 	}{
 		"used and limit":       {quota.Reading{Limit: 10, Used: 7, HasLimit: true, HasUsed: true}, nil, 3},
 		"used and documented":  {quota.Reading{Used: 7, Window: time.Minute, HasUsed: true}, []quota.Limit{perMinute}, 3},
-		"limit and window":     {quota.Reading{Limit: 10, Window: time.Minute, HasLimit: true}, nil, 9},
+		"limit and window":     {quota.Reading{Limit: 10, Window: time.Minute, HasLimit: true}, nil, 8},
 		"more left than limit": {left(12, 10, time.Minute), nil, 12},
 		"concurrency":          {quota.Reading{Unit: "concurrent-requests", Limit: 25, Remaining: 24, HasLimit: true, HasRemaining: true}, nil, 25},
 
-		// These tell nothing, so the tracker starts as it does with no headers.
-		"used alone":  {quota.Reading{Used: 7, HasUsed: true}, nil, 14},
-		"limit alone": {quota.Reading{Limit: 5, HasLimit: true}, nil, 14},
-		"limit of 0":  {left(0, 0, time.Hour), nil, 14},
+		// These tell nothing, so only the ramp holds jobs back.
+		"used alone":  {quota.Reading{Used: 7, HasUsed: true}, nil, 1000},
+		"limit alone": {quota.Reading{Limit: 5, HasLimit: true}, nil, 1000},
+		"limit of 0":  {left(0, 0, time.Hour), nil, 1000},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withTracker(t, func(t tracked) {
-				finish(t.start(), says(c.reading))
+				t.countDownTo(c.reading)
 				require.Len(t, t.startAll(), c.fit)
 				require.Len(t, t.tracker.State().Readings, 1)
 			}, c.documented...)
@@ -141,11 +141,30 @@ func TestTrackerKeepsDocumentedLimits(t *testing.T) {
 	}, perSecond, perMinute)
 }
 
+func TestTrackersMarginBoundsHowLongARequestMayTakeToArrive(t *testing.T) {
+	for _, margin := range []time.Duration{0, 5 * time.Second} {
+		withTracker(t, func(t tracked) {
+			require.NoError(t, t.tracker.SetMargin(margin))
+			t.start()
+			t.startAfter(time.Minute + margin)
+		}, quota.Limit{Count: 1, Per: time.Minute})
+	}
+}
+
+func TestTrackersMarginOutlastsItsLimits(t *testing.T) {
+	withTracker(t, func(t tracked) {
+		require.NoError(t, t.tracker.SetMargin(5*time.Second))
+		require.NoError(t, t.tracker.Set(quota.Limit{Count: 1, Per: time.Minute}))
+		t.start()
+		t.startAfter(65 * time.Second)
+	})
+}
+
 func TestTrackerLeavesAReserve(t *testing.T) {
 	withTracker(t, func(t tracked) {
 		require.NoError(t, t.tracker.SetReserve(" Requests ", 20))
 		require.Equal(t, map[string]int64{quota.Requests: 20}, t.tracker.Reserves())
-		finish(t.start(), says(left(30, 100, time.Hour)))
+		t.countDownTo(left(30, 100, time.Hour))
 		require.Len(t, t.startAll(), 10)
 		require.NoError(t, t.tracker.SetReserve(quota.Requests, 0))
 		require.Len(t, t.startAll(), 20)
@@ -156,9 +175,10 @@ func TestTrackerSpendsOnlyItsShare(t *testing.T) {
 	withTracker(t, func(t tracked) {
 		require.NoError(t, t.tracker.SetShare(0.29))
 		require.InDelta(t, 0.29, t.tracker.Share(), 0)
-		finish(t.start(), says(left(60, 100, time.Hour)))
-		require.Len(t, t.startAll(), 28, "what others spent is not part of our share")
-		finish(t.startAfter(time.Hour), says(left(99, 100, 2*time.Hour)))
+		t.countDownTo(left(60, 100, time.Hour))
+		require.Len(t, t.startAll(), 27, "what others spent is not part of our share")
+		finish(t.startAtReset(time.Hour), says(left(99, 100, 2*time.Hour)))
+		time.Sleep(time.Minute)
 		require.Len(t, t.startAll(), 28)
 	})
 }
@@ -171,6 +191,7 @@ func TestTrackerRejectsBadSettings(t *testing.T) {
 	require.ErrorContains(t, tracker.SetReserve("tokens", -1), "reserve is -1")
 	require.ErrorContains(t, tracker.SetReserve(" ", 1), "no unit")
 	require.ErrorContains(t, tracker.Set(quota.Limit{}), "Count is 0")
+	require.ErrorContains(t, tracker.SetMargin(-1), "margin is")
 	require.Panics(t, func() { policy.NewTracker(quota.Limit{Count: 1}) })
 	require.InDelta(t, 1, tracker.Share(), 0)
 	require.Empty(t, tracker.Reserves())
@@ -180,7 +201,7 @@ func TestTrackerOnlyShowsAPriorityAllowance(t *testing.T) {
 	withTracker(t, func(t tracked) {
 		h := http.Header{}
 		for name, remaining := range map[string]string{"RateLimit-Requests": "7", "Priority-Input-Tokens": "0", "Priority-Output-Tokens": "0"} {
-			h.Set("Anthropic-"+name+"-Limit", "1000")
+			h.Set("Anthropic-"+name+"-Limit", "8")
 			h.Set("Anthropic-"+name+"-Remaining", remaining)
 			h.Set("Anthropic-"+name+"-Reset", present.Add(time.Minute).Format(time.RFC3339))
 		}

@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"context"
+	"math"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -14,13 +15,36 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-func TestTrackerProbesOneAtATime(t *testing.T) {
+func TestTrackerStartsWithOneProbe(t *testing.T) {
 	withTracker(t, func(t tracked) {
-		t.start().Release()
-		require.Len(t, t.startAll(), 1, "a probe that ends unobserved is followed at once")
-		for _, patience := range []time.Duration{1, 2, 4, 8, 16, 32, 64, 64} {
-			t.startAfter(patience * time.Second)
+		probe := t.start()
+		t.requireHeld("a second probe went with the first")
+		probe.Release()
+		t.start() // a probe that ends unobserved is followed at once
+		t.requireHeld("an unobserved probe widened the ramp")
+	})
+}
+
+func TestTrackerLetsUnansweredRequestsOutOnARamp(t *testing.T) {
+	withTracker(t, func(t tracked) {
+		var sent int
+		for _, seconds := range []int{1, 2, 4, 8} {
+			for time.Since(present) < time.Duration(seconds)*time.Second {
+				t.await()
+				sent++
+			}
+			require.InDelta(t, seconds, math.Sqrt(float64(sent)/14), 0.3, "%d were sent in %d s", sent, seconds)
 		}
+	})
+}
+
+func TestTrackerMeasuresWhatARequestCostsBeforeABurst(t *testing.T) {
+	withTracker(t, func(t tracked) {
+		finish(t.start(), says(left(30, 100, time.Hour)))
+		flying := t.startAll()
+		require.Len(t, flying, 1, "the first request may have cost 70")
+		finish(flying[0], says(left(29, 100, time.Hour)))
+		require.Len(t, t.startAll(), 29)
 	})
 }
 
@@ -34,7 +58,7 @@ func TestTrackerSpendsWhatIsLeftLessWhatIsInFlight(t *testing.T) {
 			require.Empty(t, t.startAll())
 		}
 
-		probe := t.startAfter(time.Minute)
+		probe := t.startAtReset(time.Minute)
 		require.Empty(t, t.startAll(), "a refill is never assumed")
 		finish(probe, says(left(5, 6, 2*time.Minute)))
 		require.Len(t, t.startAll(), 5)
@@ -44,19 +68,19 @@ func TestTrackerSpendsWhatIsLeftLessWhatIsInFlight(t *testing.T) {
 func TestTrackerIgnoresStaleAnswers(t *testing.T) {
 	t.Run("of the same window", func(t *testing.T) {
 		withTracker(t, func(t tracked) {
-			finish(t.start(), says(left(20, 60, time.Minute)))
+			t.countDownTo(left(20, 60, time.Minute))
 			slow, quick := t.start(), t.start()
 			finish(quick, says(left(2, 60, time.Minute)))
 			finish(slow, says(left(9, 60, time.Minute)))
 			require.EqualValues(t, 2, t.tracker.State().Readings[0].Remaining)
-			t.start().Release()
-			t.start().Release()
-			t.startAfter(time.Minute)
+			finish(t.start(), says(left(1, 60, time.Minute)))
+			finish(t.start(), says(left(0, 60, time.Minute)))
+			t.startAtReset(time.Minute)
 		})
 	})
 	t.Run("of the window before", func(t *testing.T) {
 		withTracker(t, func(t tracked) {
-			finish(t.start(), says(left(2, 60, time.Minute)))
+			t.countDownTo(left(2, 60, time.Minute))
 			time.Sleep(59 * time.Second)
 			slow, quick := t.start(), t.start()
 			time.Sleep(2 * time.Second)
@@ -69,8 +93,8 @@ func TestTrackerIgnoresStaleAnswers(t *testing.T) {
 	t.Run("within one job", func(t *testing.T) {
 		withTracker(t, func(t tracked) {
 			r := t.start()
-			r.Observe(says(left(2, 60, time.Minute)))
-			r.Observe(says(left(9, 60, time.Minute)))
+			r.Observe(says(left(2, 3, time.Minute)))
+			r.Observe(says(left(3, 3, time.Minute)))
 			require.Len(t, t.startAll(), 2)
 		})
 	})
@@ -97,12 +121,10 @@ func TestTrackerLetsGoWhenTheServerStopsCounting(t *testing.T) {
 		withTracker(t, func(t tracked) {
 			finish(t.start(), says(left(0, 10, time.Minute)))
 			time.Sleep(time.Minute)
-			for range 3 {
-				probes := t.startAll()
-				require.Len(t, probes, 1)
-				finish(probes[0], quota.Report{})
-			}
-			require.Greater(t, len(t.startAll()), 10)
+			probes := t.startAll()
+			require.Len(t, probes, 1)
+			finish(probes[0], quota.Report{})
+			require.Len(t, t.startAll(), 1000)
 		})
 	})
 }
@@ -138,7 +160,8 @@ func TestTrackerStateKeepsAKeyUntilItsQuotaHasRecovered(t *testing.T) {
 
 		time.Sleep(state.Recovery)
 		require.Zero(t, t.tracker.State().Recovery)
-		require.Len(t, t.startAll(), 1, "old credit is not spent without a probe")
+		t.start()
+		t.requireHeld("old credit was spent without a probe")
 	})
 }
 

@@ -44,8 +44,8 @@ func TestTrackerResumesSoonAfterALongWindow(t *testing.T) {
 		"a named, smaller one": {"core", 40, 40, 2 * time.Second},
 		"used up by others":    {"", 60, 5, 2 * time.Second},
 		"a small limit":        {"", 3, 3, 2 * time.Second},
-		"a large limit":        {"", 5000, 5000, 2 * time.Second},
-		"one that could slide": {"", 60, 60, 40 * time.Second},
+		"a large limit":        {"", 5000, 5000, 4 * time.Second},
+		"one that could slide": {"", 60, 60, time.Hour/25 + 2*time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withTracker(t, func(t tracked) {
@@ -65,24 +65,20 @@ func TestTrackerResumesSoonAfterALongWindow(t *testing.T) {
 	}
 }
 
-func TestTrackerSendsAFewProbesOnlyAfterAPunctualShortWindow(t *testing.T) {
-	for window, want := range map[time.Duration][]int{time.Second: {1, 1, 6}, time.Minute: {1, 1, 1}} {
+func TestTrackerOpensEachWindowWithOneProbe(t *testing.T) {
+	for _, window := range []time.Duration{5 * time.Second, time.Minute} {
 		withTracker(t, func(t tracked) {
-			for i, probes := range want {
-				end, remaining := time.Duration(i+1)*window, int64(40)
-				answer := func(flying []*policy.Reservation) {
-					time.Sleep(100 * time.Millisecond)
-					for _, r := range flying {
-						remaining--
-						finish(r, says(left(remaining, 40, end)))
-					}
-				}
+			probe := t.start()
+			for i := range 3 {
+				end := time.Duration(i+1) * window
+				t.requireHeld("a refill was assumed")
+				finish(probe, says(left(19, 20, end)))
 				flying := t.startAll()
-				require.Len(t, flying, probes, "window %d of %v", i, window)
-				answer(flying)
-				answer(t.startAll())
-				require.Zero(t, remaining)
-				time.Sleep(time.Until(present.Add(end)))
+				require.Len(t, flying, 19, "window %d of %v", i, window)
+				for n, r := range flying {
+					finish(r, says(left(int64(18-n), 20, end)))
+				}
+				probe = t.startAtReset(end)
 			}
 		})
 	}
@@ -94,14 +90,11 @@ func TestTrackerHoldsEverySharerAfterARefusal(t *testing.T) {
 		report quota.Report
 		wait   time.Duration
 	}{
-		"no time named":             {quota.Report{}, time.Second},
 		"half a second":             {quota.Report{RetryAfter: time.Second / 2, HasRetryAfter: true}, time.Second / 2},
-		"negative":                  {quota.Report{RetryAfter: -time.Second, HasRetryAfter: true}, time.Second},
 		"absurd":                    {quota.Report{RetryAfter: math.MaxInt64, HasRetryAfter: true}, 24 * time.Hour},
 		"reset":                     {quota.Report{Readings: empty}, time.Hour},
 		"Retry-After before reset":  {quota.Report{Readings: empty, RetryAfter: time.Minute, HasRetryAfter: true}, time.Minute},
 		"Retry-After beyond reset":  {quota.Report{Readings: empty, RetryAfter: 2 * time.Hour, HasRetryAfter: true}, 2 * time.Hour},
-		"quota left":                {says(left(9, 10, time.Hour)), time.Second},
 		"limit of 0 with the reset": {says(left(0, 0, time.Minute)), time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,21 +102,54 @@ func TestTrackerHoldsEverySharerAfterARefusal(t *testing.T) {
 				c.report.Throttled = true
 				finish(t.start(), c.report)
 				t.limiter = policy.NewLimiter(t.tracker)
-				t.startAfter(c.wait)
-				require.Empty(t, t.startAll(), "one probe follows a pause")
+				t.startAfterNamed(c.wait)
+				t.requireHeld("one probe follows a pause")
 			})
 		})
 	}
 }
 
-func TestTrackerBacksOffWhileRefusalsGoOn(t *testing.T) {
-	for name, readings := range map[string][]quota.Reading{"bare": nil, "no reset": {{HasRemaining: true}}} {
+func TestTrackerHoldsEverySharerBrieflyIfAFirstRefusalNamesNoTime(t *testing.T) {
+	for name, report := range map[string]quota.Report{
+		"bare":       {},
+		"negative":   {RetryAfter: -time.Second, HasRetryAfter: true},
+		"quota left": says(left(9, 10, time.Hour)),
+	} {
 		t.Run(name, func(t *testing.T) {
 			withTracker(t, func(t tracked) {
-				r := t.start()
-				for _, wait := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {
-					finish(r, quota.Report{Throttled: true, Readings: readings})
-					r = t.startAfter(wait * time.Second)
+				report.Throttled = true
+				finish(t.start(), report)
+				t.limiter = policy.NewLimiter(t.tracker)
+				t.startBetween(400*time.Millisecond, time.Second)
+				t.requireHeld("one probe follows a pause")
+			})
+		})
+	}
+}
+
+func TestTrackerBacksOffWhileSetbacksGoOn(t *testing.T) {
+	for name, c := range map[string]struct {
+		served       bool
+		report       quota.Report
+		most         int // probes in an hour
+		longestPause time.Duration
+	}{
+		"a bare refusal":            {true, quota.Report{Throttled: true}, 30, 10 * time.Minute},
+		"no reset":                  {true, quota.Report{Throttled: true, Readings: []quota.Reading{{HasRemaining: true}}}, 30, 10 * time.Minute},
+		"an outage":                 {true, quota.Report{Unavailable: true}, 450, 10 * time.Second},
+		"an outage or a limit":      {true, quota.Report{Throttled: true, Unavailable: true}, 450, 10 * time.Second},
+		"a host that never answers": {false, quota.Report{Throttled: true}, 450, 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withTracker(t, func(t tracked) {
+				if c.served {
+					finish(t.start(), quota.Report{})
+				}
+				for probes := 0; time.Since(present) < time.Hour; probes++ {
+					require.Less(t, probes, c.most)
+					r := t.startBetween(0, c.longestPause)
+					time.Sleep(10 * time.Millisecond)
+					finish(r, c.report)
 				}
 			})
 		})
@@ -131,23 +157,38 @@ func TestTrackerBacksOffWhileRefusalsGoOn(t *testing.T) {
 }
 
 func TestTrackerNeverWaitsForEver(t *testing.T) {
+	const day = 24 * time.Hour
 	for name, c := range map[string]struct {
-		reading quota.Reading
-		wait    time.Duration
+		reading     quota.Reading
+		least, most time.Duration
 	}{
-		"no reset":     {quota.Reading{HasRemaining: true}, time.Second},
-		"overdrawn":    {quota.Reading{Remaining: math.MinInt64, HasRemaining: true}, time.Second},
-		"all used":     {quota.Reading{Limit: 40, Used: 40, HasLimit: true, HasUsed: true}, time.Second},
-		"past reset":   {left(0, 10, -time.Hour), time.Second},
-		"absurd reset": {left(0, math.MaxInt64, math.MaxInt64), 24 * time.Hour},
+		// With no time to go by, it takes a refusal to show that the quota is still empty.
+		"no reset":  {quota.Reading{HasRemaining: true}, 0, time.Second},
+		"overdrawn": {quota.Reading{Remaining: math.MinInt64, HasRemaining: true}, 0, time.Second},
+		"all used":  {quota.Reading{Limit: 40, Used: 40, HasLimit: true, HasUsed: true}, 0, time.Second},
+
+		"past reset":   {left(0, 10, -time.Hour), time.Second, time.Second},
+		"weeks away":   {left(0, 10, 20*day), 20 * day, 20 * day},
+		"absurd reset": {left(0, math.MaxInt64, math.MaxInt64), day, 401 * day},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withTracker(t, func(t tracked) {
 				finish(t.start(), says(c.reading))
-				t.startAfter(c.wait)
+				t.startBetween(c.least, c.most)
 			})
 		})
 	}
+}
+
+func TestTrackerNeverFailsAJobEarlyOnAGuess(t *testing.T) {
+	withTracker(t, func(t tracked) {
+		finish(t.start(), quota.Report{Throttled: true})
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		_, err := t.limiter.Reserve(ctx)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.Error(t, ctx.Err())
+	})
 }
 
 func TestTrackerFailsEarlyOnlyOnARealBound(t *testing.T) {

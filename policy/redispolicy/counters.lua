@@ -168,14 +168,20 @@ end
 -- use. c.total counts every spend, so an answer proves its remaining less all that
 -- was spent since its request left. Only proof raises the credit; any answer that
 -- is not older than the last rise can lower it.
+--
+-- Answers that cross prove less than is left. c.least is the lowest of them since the
+-- last rise, which is what is left once nothing is in flight, so a probe may ask for it.
 local function follow(c, heard)
   if heard.open and not c.metered or heard.unmetered then
     c.used, c.metered, c.ends = -1e13, nil, now
   elseif heard.reset then
     c.metered = true
-    if heard.mark >= c.mark then c.used, c.ends = max(c.used, -heard.least), now + heard.reset end
+    if heard.mark >= c.mark then
+      c.used, c.ends = max(c.used, -heard.least), now + heard.reset
+      c.least = min(c.least or heard.least, heard.least)
+    end
     if c.total - heard.proof < c.used then
-      c.used, c.mark, c.ends = c.total - heard.proof, heard.mark, now + heard.reset
+      c.used, c.mark, c.ends, c.least = c.total - heard.proof, heard.mark, now + heard.reset, heard.least
     end
   end
 end

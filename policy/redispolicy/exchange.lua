@@ -150,7 +150,9 @@ local function earliest(costs, ahead)
     local short = c and c.used + others + n - c.cap or 0
     if short > 0 then
       local at
-      if c.kind == 'credit' and (others == 0 or c.ends > now) then
+      if c.kind == 'credit' and others == 0 and (c.least or 0) >= n then
+        at = now
+      elseif c.kind == 'credit' and (others == 0 or c.ends > now) then
         at = c.ends -- with nothing in flight, one job may then probe
       elseif c.kind == 'credit' or c.kind == 'gate' and short > c.used then
         at = now + req.lease -- only an end can help, and that is announced
@@ -197,6 +199,7 @@ if fresh and req.waits then
     granted = req.want
     for id, n in pairs(costs) do
       local room = counters[id].cap - counters[id].used - held[id]
+      if room < n then counters[id].least = nil end -- this is the probe
       granted = max(min(granted, floor((room - (ahead[id] or 0)) / n), ceil(room / n / (#queue + 1))), 1)
     end
     for id, n in pairs(costs) do
