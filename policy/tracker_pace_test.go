@@ -62,7 +62,7 @@ func TestTrackerExcusesAFlakyHostOnlyItsUsualRefusals(t *testing.T) {
 		t.startAfterNamed(time.Minute)
 	})
 	withFlakyHost("an outage is backed off from", func(t tracked) {
-		require.Greater(t, t.serve(30, func(int) bool { return true }), time.Minute)
+		require.Greater(t, t.serve(40, func(int) bool { return true }), time.Minute)
 	})
 	withFlakyHost("a limit is found", func(t tracked) {
 		next := present

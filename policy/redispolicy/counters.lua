@@ -171,10 +171,12 @@ end
 --
 -- Answers that cross prove less than is left. c.least is the lowest of them since the
 -- last rise, which is what is left once nothing is in flight, so a probe may ask for it.
+-- That does not hold in a window where some request has landed unanswered: c.unheard.
 local function follow(c, heard)
   if heard.open and not c.metered or heard.unmetered then
     c.used, c.metered, c.ends = -1e13, nil, now
   elseif heard.reset then
+    if now >= c.ends then c.unheard = nil end
     c.metered = true
     if heard.mark >= c.mark then
       c.used, c.ends = max(c.used, -heard.least), now + heard.reset

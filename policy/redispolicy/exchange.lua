@@ -117,6 +117,7 @@ for id, c in pairs(counters) do
   local l = fresh and lineOf(id, c)
   if l then
     take(c, now - (l.age or 0), l.spent or 0)
+    if c.kind == 'credit' and (l.spent or 0) > 0 and not l.heard then c.unheard = true end
     c.holds[me] = l.keep and {l.keep, now + l.ttl, req.lazy}
   end
   advance(c, now)
@@ -150,7 +151,7 @@ local function earliest(costs, ahead)
     local short = c and c.used + others + n - c.cap or 0
     if short > 0 then
       local at
-      if c.kind == 'credit' and others == 0 and (c.least or 0) >= n then
+      if c.kind == 'credit' and others == 0 and not c.unheard and (c.least or 0) >= n then
         at = now
       elseif c.kind == 'credit' and (others == 0 or c.ends > now) then
         at = c.ends -- with nothing in flight, one job may then probe

@@ -97,6 +97,22 @@ func TestASharedTrackerSpendsOneRemaining(t *testing.T) {
 	}
 }
 
+func TestASharedTrackerDoesNotProbeForWhatSlowRequestsHaveSpent(t *testing.T) {
+	timeline(t, func(w *world) {
+		server := &api{unit: "tokens", limit: 100, window: time.Hour}
+		for range 3 {
+			call(w, w.process().scheduler(policy.NewTracker()), 20, func() quota.Report {
+				defer time.Sleep(3 * time.Second)
+				return server.answer(7)
+			}, scheduler.CostIn("tokens", 7))
+		}
+		w.until(time.Minute)
+		served, refused := server.counts()
+		assert.GreaterOrEqual(w, served, 10)
+		assert.Zero(w, refused)
+	})
+}
+
 func TestASharedTrackerDoesNotHoldAnAPIWithNoLimit(t *testing.T) {
 	for _, report := range []quota.Report{{}, {Unmetered: true}} {
 		timeline(t, func(w *world) {
