@@ -9,7 +9,16 @@ import (
 )
 
 // Try calls a user's code and returns its panic, if any, as a *PanicError.
-func Try(f func()) error { return Caught(panics.Try(f)) }
+// It does without panics.Try, which allocates even when nothing panics.
+func Try(f func()) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = Caught(new(panics.NewRecovered(1, value)))
+		}
+	}()
+	f()
+	return nil
+}
 
 // Caught converts what conc recovered. The result does not unwrap, so a panic
 // with an error is never mistaken for that error.

@@ -27,7 +27,7 @@ type serverClock struct {
 
 // screen drops the counts of an answer that came from a cache, since they say nothing of now.
 func (c *serverClock) screen(a *answer) {
-	if len(a.report.Readings) == 0 {
+	if len(a.report.Readings) == 0 || a.date == "" {
 		return
 	}
 	date, err := time.Parse(http.TimeFormat, a.date)
