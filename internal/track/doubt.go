@@ -15,7 +15,7 @@ type doubt struct {
 // tolerance returns by what factor the host must do worse than usual to be believed.
 func (d *doubt) tolerance(b *setback) float64 {
 	switch {
-	case !b.refused || b.now < d.noisyUntil:
+	case !b.refused, b.unlikely, b.now < d.noisyUntil:
 		return 4
 	case b.now < d.flakyUntil:
 		return 2

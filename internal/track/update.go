@@ -153,6 +153,9 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		l.ramp.width = max(l.ramp.width/2, 1)
 	} else {
 		b.pushed = c.Waiting > 0 || now < l.backlog.Add(silence)
+		// A server that counts has its own way to refuse, so its 503 is likelier to be a failure.
+		b.unlikely = b.unavailable && !told && l.counts()
+		b.refused = b.refused && (b.pushed || !b.unlikely)
 		b.certain = told || spent != nil || !l.pacer.served
 		if l.pacer.setBack(&b, &l.flights) {
 			l.ramp, l.covered, l.untimed = newRamp(), false, spent
@@ -162,6 +165,11 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		// A wait that rests on a guess is no pause, since it must not fail a job early.
 		e.Resume = l.HeldUntil(now)
 	}
+}
+
+// counts reports whether the server has given counts for some quota.
+func (l *Learner) counts() bool {
+	return slices.ContainsFunc(l.ledgers, func(q *ledger) bool { return q.following })
 }
 
 func emptyUntilReset(r quota.Reading) bool { return r.HasReset && r.HasRemaining && r.Remaining <= 0 }

@@ -57,6 +57,7 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 		if firstSinceSetback {
 			// Nobody else was served while it waited, so its refusal was no stray.
 			account.showLimit(a.heard, 0)
+			account.strays = max(account.strays-1, 0)
 			home.suspicion.suspects = nil
 		}
 		d.assignLocked(s, nil)

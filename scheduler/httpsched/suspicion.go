@@ -50,10 +50,11 @@ func (s *suspicion) within(route *scope) bool {
 }
 
 // appeal gathers evidence that the refusals which pause a whole bucket are strays after all.
-// A limit refuses the last requests of a burst, so few that were sent later get through.
+// A limit refuses the last requests of a burst, so few that were sent later get through. And a
+// limit that matters makes requests queue.
 type appeal struct {
 	sent, heard time.Time // of the latest refusal
-	weight      float64   // good answers to requests sent between those times, less refusals
+	weight      float64   // good answers that speak against a limit, less refusals
 	granted     int       // each makes the next twice as hard, since a wrong one costs refusals
 }
 
@@ -67,7 +68,9 @@ func (p *appeal) refuse(a *answer) {
 
 // serve weighs a good answer, and reports whether the appeal succeeds.
 func (p *appeal) serve(a *answer) bool {
-	if a.sent.Before(p.sent) || !a.sent.Before(p.heard) {
+	overlapped := !a.sent.Before(p.sent) && a.sent.Before(p.heard)
+	unheld := a.queued < moment/100
+	if !overlapped && !unheld {
 		return false
 	}
 	p.weight += forgiveness
