@@ -16,6 +16,10 @@ type Movable struct {
 	to  Target
 	job *job  // the latest attempt, or nil
 	err error // set by Cancel
+
+	// interrupt ends a wait that comes before an attempt is queued: its backoff, or the wait
+	// to be charged to the job that it is inside. It may be nil.
+	interrupt func(error)
 }
 
 // NewMovable returns a target that stands for to until it is moved.
@@ -41,17 +45,32 @@ func (m *Movable) Cancel(err error) {
 	m.s.lock.Lock()
 	defer m.s.lock.Unlock()
 	m.err = err
+	if m.interrupt != nil {
+		m.interrupt(err)
+	}
 	if m.job != nil {
 		m.s.withdrawLocked(m.job, err)
 	}
 }
 
+// onCancelLocked has interrupt called, under the lock, if to is a Movable that is cancelled
+// from now on. It returns the error of one that has been already.
+func onCancelLocked(to Target, interrupt func(error)) error {
+	m, ok := to.(*Movable)
+	if !ok {
+		return nil
+	}
+	m.interrupt = interrupt
+	return m.err
+}
+
 // Move makes each of ms stand for to, which must belong to their scheduler, in one step.
 //
 // Requests that are waiting join the back of the queue there, in the order in which they
-// came. Those that are under way are refunded by the policies that they leave and charged
-// to the ones that they join, whether or not those have room; their answers go there. If
-// to is a key that cannot be built, they all stay where they are for this attempt.
+// came, except that a retry keeps its age. Those that are under way are refunded by the
+// policies that they leave and charged to the ones that they join, whether or not those
+// have room; their answers go there. If to is a key that cannot be built, they all stay
+// where they are for this attempt.
 func Move(to Target, ms ...*Movable) {
 	s := to.scheduler()
 	s.lock.Lock()

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -93,10 +94,7 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 	defer root.unpinLocked()
 	r.releaseLocked(s.nowLocked(), nil, true)
 	if backoff > 0 {
-		s.kickLocked()
-		over := make(chan struct{})
-		defer s.lock.After(s.nowLocked().Add(backoff), func() { close(over) })()
-		_ = s.blockLocked(ctx, over) // reserving reports the end of ctx
+		s.sitOutLocked(ctx, to, backoff)
 	}
 	defer s.kickLocked()
 	held, err := next.reserveLocked(ctx, to)
@@ -106,10 +104,24 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 	return held, err
 }
 
+// sitOutLocked waits for a backoff to pass. It returns early if ctx ends or to is
+// cancelled, and leaves it to the reservation that follows to report that.
+func (s *Scheduler) sitOutLocked(ctx context.Context, to Target, backoff time.Duration) {
+	over := make(chan struct{})
+	end := sync.OnceFunc(func() { close(over) })
+	if onCancelLocked(to, func(error) { end() }) != nil {
+		return
+	}
+	s.kickLocked()
+	stop := s.lock.After(s.nowLocked().Add(backoff), end)
+	defer stop()
+	_ = s.blockLocked(ctx, over)
+}
+
 func (r *Reservation) reserveLocked(ctx context.Context, to Target) (*Reservation, error) {
 	s := r.s
 	if r.host = s.enclosing(ctx); r.host != nil {
-		if err := r.chargeHostLocked(ctx); err != nil {
+		if err := r.chargeHostLocked(ctx, to); err != nil {
 			return nil, err
 		}
 		r.own.loan.within, r.own.loan.paid = &r.host.node.stage, true
@@ -122,7 +134,7 @@ func (r *Reservation) reserveLocked(ctx context.Context, to Target) (*Reservatio
 }
 
 // chargeHostLocked pays for the request on the path of the job that makes it.
-func (r *Reservation) chargeHostLocked(ctx context.Context) error {
+func (r *Reservation) chargeHostLocked(ctx context.Context, to Target) error {
 	s, host, asked := r.s, r.host, &r.own.terms
 	r.attempt = host.attempt()
 	if host.terms != nil && host.terms.costs != nil {
@@ -147,6 +159,9 @@ func (r *Reservation) chargeHostLocked(ctx context.Context) error {
 		}()
 	}
 	r.extra = &ticket{terms: *asked, loan: loan{within: &host.node.stage, lastCall: r.own.loan.lastCall}}
+	if err := onCancelLocked(to, func(err error) { s.withdrawLocked(&r.extra.job, err) }); err != nil {
+		return err
+	}
 	return s.redeemLocked(ctx, r.extra, pinned{host.node})
 }
 

@@ -25,7 +25,7 @@ func (p *Permit) Observe(now quota.Instant, t time.Time, r *quota.Report, maxPau
 	pauses := r.Throttled && !r.Isolated
 	if pauses {
 		e.Resume = now.Add(min(p.stage.pauseFor(p.claim.Start, t, r), maxPause))
-	} else if p.claim.Start >= p.stage.paused {
+	} else if !r.Throttled && !r.Unavailable && p.claim.Start >= p.stage.paused {
 		p.stage.strikes = 0
 	}
 
