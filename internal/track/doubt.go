@@ -5,8 +5,9 @@ import "github.com/sluice/sluice/quota"
 // doubt weighs setbacks against accepted requests, so that a flaky host is not taken for
 // one that has a limit or is down.
 type doubt struct {
-	weight float64       // setbacks that accepted requests have not made up for
-	since  quota.Instant // the requests up to here have been weighed
+	weight   float64       // setbacks that accepted requests have not made up for
+	since    quota.Instant // the requests up to here have been weighed
+	believed float64       // the weight that last made a wall
 
 	flakyUntil quota.Instant // a refusal has lately been made up for
 	noisyUntil quota.Instant // slowing down has lately failed to stop the refusals
@@ -49,6 +50,14 @@ func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	if !b.certain && d.weight <= needed*d.tolerance(b)-1 {
 		return false
 	}
-	d.weight = 0
+	d.believed, d.weight = d.weight, 0
 	return true
+}
+
+// mistaken reports whether the setbacks that were last believed have turned out to be strays.
+// Requests that were still unanswered then have made up for them, and for so many more.
+// later is how many accepted requests were sent too late to count.
+func (d *doubt) mistaken(more int, later int64, accepted *history) bool {
+	good := accepted.since(d.since) - later
+	return d.believed > 1 && float64(good)*forgiveness >= d.believed+float64(more)
 }

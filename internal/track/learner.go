@@ -19,11 +19,12 @@ type Learner struct {
 	Share    float64
 	Reserves map[string]int64
 
-	flights flights
-	ledgers []*ledger
-	ramp    ramp
-	pacer   pacer
-	untimed *ledger // the quota whose refill the pacer is finding, if that is all that it does
+	flights    flights
+	ledgers    []*ledger
+	ramp       ramp
+	rampBefore ramp // as it was when the last wall rose
+	pacer      pacer
+	untimed    *ledger // the quota whose refill the pacer is finding, if that is all that it does
 
 	covered     bool  // something else keeps the requests in bounds, so the ramp is not needed
 	statedWidth int64 // the server's cap on concurrent requests, or 0

@@ -23,6 +23,8 @@ type pacer struct {
 	earnest bool          // the server is known to have a limit, whatever else it does
 	plain   bool          // that limit is not enforced with a status that means an outage too
 
+	falseAlarm bool // the last wall was made of strays, and the learner has yet to undo its harm
+
 	doubt    doubt
 	wall     wall
 	schedule schedule
@@ -126,6 +128,7 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	b.refused = b.refused && !(b.unavailable && p.plain)
 	if b.sentAt < w.latest.now {
 		// It was sent before the latest was heard of, so it tells nothing new.
+		w.strays++
 		if !w.thinned {
 			w.crowd = min(w.crowd, fs.waiting)
 		}
@@ -138,12 +141,12 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 		if !p.doubt.add(b, expected, &p.accepted) || b.refused && p.crowd.explains(b, fs) {
 			return false
 		}
-		// A limit is all that stops a batch at its first push, or that is met again at once.
+		// Refusals that come back as soon as the pace is given up are a limit's.
 		noisy := b.now < p.doubt.noisyUntil
-		if b.refused && (b.pushed && !p.walled || noisy && p.run < 8*convincing) {
+		if b.refused && noisy && p.run < 8*convincing {
 			p.earnest, p.doubt.noisyUntil = true, quota.Always
 		}
-		*w = wall{stands: true, pushed: b.pushed, began: b.sentAt, raised: b.now, probe: quota.Forever}
+		*w = wall{stands: true, first: !p.walled, pushed: b.pushed, began: b.sentAt, raised: b.now, probe: quota.Forever}
 		p.walled = true
 	}
 	w.hit(b, fs)
@@ -183,6 +186,15 @@ func (p *pacer) probeWait(b *setback) time.Duration {
 // fall ends the wall, since a request that was sent at the given time got through.
 func (p *pacer) fall(at quota.Instant) {
 	w, s := &p.wall, &p.schedule
+	if w.latest.now == w.raised && p.doubt.mistaken(w.strays, w.probes, &p.accepted) {
+		p.doubt.flakyUntil = at.Add(4 * linger)
+		p.walled, p.falseAlarm = !w.first, true
+		w.stands, w.probe = false, quota.Forever
+		return
+	}
+	if w.first && w.pushed && w.latest.refused {
+		p.earnest = true // little but a limit stops a batch at its first push
+	}
 	c := cycle{
 		run: p.run - w.probes, opened: p.opened, mark: p.mark, began: w.began, dry: w.dry(), fell: at,
 		pushed: w.pushed, told: w.latest.wait > 0, unavailable: w.latest.unavailable,

@@ -100,6 +100,9 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 
 func (l *Learner) accept(now quota.Instant, f *flight, e *quota.Event) {
 	l.pacer.accept(now, f.sentAt, &l.flights)
+	if l.pacer.falseAlarm {
+		l.ramp, l.pacer.falseAlarm = l.rampBefore, false
+	}
 	covered := l.creditFor(f, e)
 	if l.pacer.walled {
 		covered = -1 // there is a limit that neither the counts nor the user have told of
@@ -158,7 +161,8 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		b.refused = b.refused && (b.pushed || !b.unlikely)
 		b.certain = told || spent != nil || !l.pacer.served
 		if l.pacer.setBack(&b, &l.flights) {
-			l.ramp, l.covered, l.untimed = newRamp(), false, spent
+			l.rampBefore, l.ramp = l.ramp, newRamp()
+			l.covered, l.untimed = false, spent
 		}
 	}
 	if !told && e.Nearest {

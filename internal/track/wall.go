@@ -27,6 +27,8 @@ type wall struct {
 	began  quota.Instant // when the first request that met it was sent
 	raised quota.Instant // and when that was heard of
 	latest setback
+	strays int  // setbacks since then of requests that were already on their way
+	first  bool // there has been no wall before
 
 	probeAt quota.Instant
 	probe   quota.Instant // when the request that is testing it was sent, or Forever
