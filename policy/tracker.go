@@ -17,11 +17,15 @@ import (
 // Observe, and the tracker spends what the answers prove is left, less what is in
 // flight, in every quota and unit that they name.
 //
-// When it knows nothing, or a quota should have refilled, it sends one probe (a few,
-// for a short window that has proved punctual). Another follows at once if that ends
-// unobserved, or after a second, doubling, if it is slow. No reading holds work for
-// more than a day. If the server gives no counts, the tracker finds the pace from its
-// refusals.
+// When it knows nothing, or a quota should have refilled, it sends one probe. A refusal
+// would come back quickly, so if the probe is slow, others follow at a rising pace.
+// If the server gives no counts, the tracker learns a pace, or a cap on concurrency,
+// from its refusals. After a run of reports that are Unavailable it holds work, and
+// probes until the server is back. A report that is Isolated changes no pace.
+//
+// Only a wait that the tracker is sure of, such as one that the server named, can fail
+// a job ahead of its deadline. A wait that is a guess ends at [quota.Claim.LastCall], if
+// not before.
 //
 // A job that states no cost in a unit is charged the latest cost that the server
 // reported, or else 1. One that states more than the server's whole limit fails

@@ -22,13 +22,15 @@ type Claim struct {
 	Mark int64
 
 	// Start is when the job was charged. Sent is when its request left, which
-	// is Start unless the job reports it. Seen is when the request is known to
-	// have arrived: at the first answer, or at the end. Sent and Seen are
-	// [Forever] until they happen, and change after the Update that tells of it.
+	// is Start unless the job is a scheduler's reservation or makes one. Seen is
+	// when the request is known to have arrived: at the first answer, or at the
+	// end. Sent and Seen are [Forever] until they happen, and change after the
+	// Update that tells of it.
 	Start, Sent, Seen Instant
 
-	// LastCall is when a request has used half of the time to its deadline, or [Forever].
-	// A policy that holds it only on a guess should let it go then.
+	// LastCall is when a scheduler's reservation has used half of the time to its
+	// deadline. A policy that holds it only on a guess should let it go then. It is
+	// [Forever] for other work, and in the retries of a request that has had its last call.
 	LastCall Instant
 
 	// Waiting is how many jobs are queued behind this policy.
@@ -63,7 +65,7 @@ const (
 	Unsent
 	// Sent means that the request has just left.
 	Sent
-	// Observed brings the server's answer.
+	// Observed brings the server's answer, or word that it is unavailable.
 	Observed
 	// Lost means that the request got no answer, though the job goes on.
 	Lost
@@ -91,7 +93,7 @@ type Event struct {
 
 	// Paused means that the report was a refusal whose scope covers this policy,
 	// and that the scope is paused until Resume. The nearest tracking policy
-	// hears of it first, and may move Resume.
+	// hears of it first, and may move Resume, even back to now.
 	Paused bool
 	Resume Instant
 }

@@ -2,7 +2,7 @@ package quota
 
 import "time"
 
-// Report is what one response said about the server's limits.
+// Report is what one response, or the lack of one, said about the server's limits.
 type Report struct {
 	Readings []Reading
 
@@ -32,7 +32,8 @@ type Report struct {
 	Bucket string
 
 	// Global means that the refusal covers every route, not only this one. Isolated means
-	// that the refusal or the failure concerns this request alone, so nothing is paused.
+	// that the refusal or the failure concerns this request alone, so nothing is paused
+	// and no pace changes. Its readings still count.
 	Global, Isolated bool
 }
 
