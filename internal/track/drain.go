@@ -33,7 +33,9 @@ func (d *drain) learn(a *answer, unit string) {
 			d.rate = max(d.rate, float64(a.left+1)/float64(max(a.cost, 1)))
 		}
 	case !d.measured:
-		d.rate, d.measured = seen, true
+		// The worst case now is that this request was counted first, and used all of the fall.
+		worst := float64(a.lowest-a.left) / float64(max(a.cost, 1))
+		d.rate, d.measured = max(seen, min(d.rate, worst)), true
 		d.dear = d.dear || !a.stated && unit != quota.Requests
 	case d.dear && a.left < a.limit/2:
 		// Near the bottom, requests are spaced so that the refill hides their cost.

@@ -21,9 +21,10 @@ type schedule struct {
 	opened      quota.Instant // when the last wall fell
 
 	// These are for a window.
-	whole   bool          // a whole run has been accepted since the last short one
-	halving bool          // half of the period is being tried, in case the wall was a lockout
-	lockout time.Duration // how long it lasted, if so
+	whole    bool          // a whole run has been accepted since the last short one
+	halving  bool          // half of the period is being tried, in case the wall was a lockout
+	halvedAt int64         // the run at which that last proved right
+	lockout  time.Duration // how long it lasted, if so
 
 	// These are for an even pace.
 	span, count float64       // fading sums of the time and the requests from wall to wall
@@ -96,7 +97,8 @@ func (s *schedule) period(at quota.Instant) time.Duration {
 // take notes a request that follows a run of so many.
 func (s *schedule) take(run int64) {
 	s.whole = s.whole || run >= s.size
-	if s.halving && run >= 2*s.size && run%s.size == 0 {
+	if s.halving && run >= max(2*s.size, s.halvedAt+s.size) {
+		s.halvedAt = run
 		s.long /= 2
 		s.short = s.long / 2
 		s.halving = s.long > 0
@@ -140,7 +142,7 @@ func (s *schedule) learn(c *cycle) {
 		s.replay(c)
 	case s.size == 1:
 		s.pace(c)
-	case c.run >= convincing*s.size && !s.expects(c.dry.Sub(c.began)):
+	case s.lockout > 0 && c.run < convincing*s.size, c.run >= convincing*s.size && !s.expects(c.dry.Sub(c.began)):
 		s.lockedOut(c)
 	case nearly(c.run, s.size):
 		s.whole, s.halving = true, false

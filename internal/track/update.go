@@ -165,7 +165,7 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 			l.covered, l.untimed = false, spent
 		}
 	}
-	if !told && e.Nearest {
+	if !told && e.Nearest && !r.Global {
 		// A wait that rests on a guess is no pause, since it must not fail a job early.
 		e.Resume = l.HeldUntil(now)
 	}

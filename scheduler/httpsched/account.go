@@ -43,7 +43,8 @@ type account struct {
 	uncounted *bucket // for the routes that have no counts, where others have
 	probes    probes
 
-	lastSent time.Time // of the last-sent request that was served
+	concurrent bool      // it has had several requests under way at once
+	lastSent   time.Time // of the last-sent request that was served
 
 	// A run of refusals that ended in a good answer shows that the account has a limit.
 	longestRun   time.Duration

@@ -22,7 +22,8 @@ func (d *directory) hear(v *visit, a *answer, held *scheduler.Reservation) verdi
 		d.serveLocked(v, a)
 	}
 	if v.own.home().abandoned && !v.steered {
-		held.Observe(quota.Report{}) // only the account's tracker would hear, and it would hold the rest
+		// Its bucket has no tracker. The account's would take the report in its place, and hold the rest.
+		held.Observe(quota.Report{Throttled: a.report.Throttled, Unavailable: a.report.Unavailable, Isolated: true})
 	} else {
 		held.Observe(a.report)
 	}
@@ -86,6 +87,9 @@ func (d *directory) serveBucketLocked(v *visit, a *answer, b *bucket) {
 // blameLocked puts a setback down to the narrowest scope that explains it.
 func (d *directory) blameLocked(v *visit, a *answer) {
 	home := v.route.home()
+	if v.own.bucket != nil && !v.own.apart {
+		d.assignLocked(&v.own, nil) // it was only borrowing a turn
+	}
 	for _, s := range [...]*scope{&v.own, v.url, v.route} {
 		s.trouble.add(v, a)
 	}
@@ -95,7 +99,7 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 	// isolated: other requests are being served, and it asks nobody to wait.
 	staysApart := v.apart() && !v.account.pausesAll(a.heard)
 	everyones := a.exhausted() || a.report.Global
-	a.report.Isolated = v.singledOut(a) && a.wait() == 0 && !everyones && !staysApart
+	a.report.Isolated = (v.singledOut(a) || v.awaitsWitness(a)) && a.wait() == 0 && !everyones && !staysApart
 	if !staysApart && !a.report.Isolated || a.exhausted() {
 		home.trouble.add(v, a)
 	}

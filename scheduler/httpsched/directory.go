@@ -63,6 +63,7 @@ func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Ta
 	defer d.mu.Unlock()
 	a := d.accountLocked(id, c)
 	d.serial++
+	a.concurrent = a.concurrent || len(a.all.busy) > 0
 	v.account = a
 	v.group = d.childLocked(&a.all, s.group)
 	v.route = d.childLocked(v.group, s.route)

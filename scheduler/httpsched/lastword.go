@@ -35,8 +35,8 @@ func (w *lastWord) Update(now quota.Instant, _ *quota.Claim, e *quota.Event) boo
 		return false
 	}
 	w.heard, w.wait = now, 0
-	if r := &e.Report; r.Throttled && r.Bucket == "" {
-		w.wait = max(r.RetryAfter, 0)
+	if r := &e.Report; r.Throttled && !r.Isolated && r.Bucket == "" {
+		w.wait = max(min(r.RetryAfter, e.Resume.Sub(now)), 0) // Resume keeps to the longest pause
 	}
 	return false
 }

@@ -33,8 +33,15 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 	}
 	hopeful := v.hopeful(a)
 	left, ok := d.timeLeftLocked(v, a, hopeful)
-	if !ok || !v.affordRetry(a, a.report.Isolated && !hopeful) {
+	ownFault := a.report.Isolated && v.singledOut(a) && !hopeful
+	if !ok || !v.affordRetry(a, ownFault) {
 		return verdict{}
+	}
+	if v.url.apart && own.overtaken > 0 && v.account.limited(a.heard) && a.wait() > 0 && a.wait() <= left {
+		// It may be losing each permit of a shared quota to the others, so it sits out its wait
+		// alone and then borrows a turn among them.
+		d.assignLocked(&v.own, v.route.home())
+		return verdict{again: true, backoff: a.wait()}
 	}
 	return verdict{again: true, backoff: v.backoff(a, left), stepBack: own.count > 1 && a.wait() == 0}
 }

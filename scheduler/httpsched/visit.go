@@ -46,3 +46,11 @@ func (v *visit) singledOut(a *answer) bool {
 	}
 	return strikes > 0 || v.route.trouble.strikes > 1
 }
+
+// awaitsWitness reports whether a request is being refused again before any other has been
+// tried. Where others are to be expected, its first few repeats prove nothing about them.
+func (v *visit) awaitsWitness(a *answer) bool {
+	repeats := v.own.trouble.count - 1
+	alone := !v.route.home().trouble.manyURLs && !v.account.limited(a.heard)
+	return a.report.Throttled && alone && v.account.concurrent && repeats > 0 && repeats <= aRun
+}
