@@ -137,7 +137,7 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 
 	raised = !w.stands
 	if raised {
-		expected := p.crowd.width > 0 || p.schedule.foresees(p.run, b.pushed)
+		expected := p.crowd.width > 0 || p.schedule.foresees(p.run, b.pushed && p.earnest)
 		if !p.doubt.add(b, expected, &p.accepted) || b.refused && p.crowd.explains(b, fs) {
 			return false
 		}

@@ -44,6 +44,7 @@ type account struct {
 	probes    probes
 
 	concurrent bool      // it has had several requests under way at once
+	lastServed *bucket   // where the latest good answer was
 	lastSent   time.Time // of the last-sent request that was served
 
 	// A run of refusals that ended in a good answer shows that the account has a limit.

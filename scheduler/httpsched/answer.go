@@ -37,6 +37,9 @@ type answer struct {
 // good reports whether the server dealt with the request, even if only to reject it.
 func (a *answer) good() bool { return !a.report.Throttled && !a.report.Unavailable }
 
+// held reports whether the attempt had to wait for its turn at all.
+func (a *answer) held() bool { return a.queued >= moment/100 }
+
 // wait returns how long a refusal asked the client to wait, or 0.
 func (a *answer) wait() time.Duration {
 	if !a.report.Throttled {

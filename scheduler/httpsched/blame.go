@@ -67,6 +67,7 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 }
 
 func (d *directory) serveBucketLocked(v *visit, a *answer, b *bucket) {
+	v.account.lastServed = b
 	b.served, b.lastRoute, b.lastURL = true, v.route, v.url.hash
 	b.spent = a.exhausted() && !b.perResource
 	before := b.trouble
@@ -86,6 +87,7 @@ func (d *directory) serveBucketLocked(v *visit, a *answer, b *bucket) {
 
 // blameLocked puts a setback down to the narrowest scope that explains it.
 func (d *directory) blameLocked(v *visit, a *answer) {
+	d.reuniteLocked(v, a)
 	home := v.route.home()
 	if v.own.bucket != nil && !v.own.apart {
 		d.assignLocked(&v.own, nil) // it was only borrowing a turn
@@ -102,6 +104,7 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 	a.report.Isolated = (v.singledOut(a) || v.awaitsWitness(a)) && a.wait() == 0 && !everyones && !staysApart
 	if !staysApart && !a.report.Isolated || a.exhausted() {
 		home.trouble.add(v, a)
+		home.lastSetback = a.heard
 	}
 
 	countsForesawIt := home.spent && home.sample != nil && !a.report.Unavailable

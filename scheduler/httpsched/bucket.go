@@ -18,9 +18,10 @@ type bucket struct {
 	lastRoute *scope // of the latest good answer
 	lastURL   uint64
 
-	trouble   trouble
-	recovered time.Time // when a run of setbacks last ended
-	suspicion suspicion
+	trouble     trouble
+	lastSetback time.Time
+	recovered   time.Time // when a run of setbacks last ended
+	suspicion   suspicion
 
 	abandoned   bool // its trouble has outlasted patience, so its requests are not held back
 	closedUntil time.Time

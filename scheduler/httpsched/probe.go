@@ -153,3 +153,18 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 		}
 	}
 }
+
+// reuniteLocked undoes a probe's mistake. If a bucket sits out the waits that the server names,
+// and each time finds that another of ours has taken the permit, they share a quota.
+func (d *directory) reuniteLocked(v *visit, a *answer) {
+	home, other := v.route.home(), v.account.lastServed
+	t := &home.trouble
+	if v.steered || other == nil || other == home || home.sample != nil || other.sample != nil {
+		return
+	}
+	inVain := a.wait() > 0 && !a.sent.Before(t.resumes) && t.resumes.After(t.heard)
+	if inVain && t.overtaken > 0 && v.route.served && other.lastSetback.After(t.began) {
+		v.route.sure = true
+		d.assignLocked(v.route, other)
+	}
+}

@@ -43,7 +43,17 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 		d.assignLocked(&v.own, v.route.home())
 		return verdict{again: true, backoff: a.wait()}
 	}
-	return verdict{again: true, backoff: v.backoff(a, left), stepBack: own.count > 1 && a.wait() == 0}
+	return verdict{again: true, backoff: v.backoff(a, left), stepBack: v.suspect(a)}
+}
+
+// suspect reports whether a request may be the cause of its own setback, which would make it
+// a poor test of the server. That is so if it has had several, or if nothing points to a limit.
+func (v *visit) suspect(a *answer) bool {
+	if a.wait() > 0 {
+		return false
+	}
+	outOfTheBlue := !a.held() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
+	return v.own.trouble.count > 1 || outOfTheBlue
 }
 
 // affordRetry reports whether another attempt is within the bounds on extra load. Attempts that

@@ -69,8 +69,7 @@ func (p *appeal) refuse(a *answer) {
 // serve weighs a good answer, and reports whether the appeal succeeds.
 func (p *appeal) serve(a *answer) bool {
 	overlapped := !a.sent.Before(p.sent) && a.sent.Before(p.heard)
-	unheld := a.queued < moment/100
-	if !overlapped && !unheld {
+	if !overlapped && a.held() {
 		return false
 	}
 	p.weight += forgiveness
