@@ -12,6 +12,7 @@ type answer struct {
 	overlap     int64 // our cost that may have been counted along with it, its own included
 	order, came uint64
 	sentAt, now quota.Instant
+	named       bool // the server names the quota, which sliding middleware does not
 	refused     bool
 	adopted     bool // as in flight
 	documented  bool // the user has stated this limit, which spaces requests by itself

@@ -11,11 +11,12 @@ type flight struct {
 	links list.Links[flight]
 	costs []quota.Cost
 
-	sentAt  quota.Instant
-	order   uint64 // how many requests had landed when it was sent
-	waiting bool   // it has had no answer
-	inAir   bool   // nor is it overdue, so it has not landed
-	adopted bool   // it was sent elsewhere first, so its order is unknown
+	sentAt   quota.Instant
+	order    uint64 // how many requests had landed when it was sent
+	waiting  bool   // it has had no answer
+	answered bool   // a further answer is to a request that was never charged
+	inAir    bool   // nor is it overdue, so it has not landed
+	adopted  bool   // it was sent elsewhere first, so its order is unknown
 }
 
 type flightLinks struct{}
@@ -46,7 +47,7 @@ func (fs *flights) release(f *flight) { fs.free = append(fs.free, f) }
 
 func (fs *flights) launch(now quota.Instant, f *flight) {
 	f.sentAt, f.order = now, fs.landings
-	f.waiting, f.inAir = true, true
+	f.waiting, f.inAir, f.answered = true, true, false
 	fs.waiting++
 	fs.inAir.Push(f)
 }

@@ -32,8 +32,9 @@ func (h *history) total() int64 { return h.totalBefore(len(h.entries)) }
 
 // add records n at a time that is no earlier than any other.
 func (h *history) add(at quota.Instant, n int64) {
-	if last := len(h.entries) - 1; last >= 0 {
-		at = max(at, h.entries[last].at)
+	if last := len(h.entries) - 1; last >= 0 && at <= h.entries[last].at {
+		h.entries[last].total += n // remove counts on one entry for each moment
+		return
 	}
 	h.entries = append(h.entries, entry{at, h.total() + n})
 	if len(h.entries) == maxEntries {

@@ -14,6 +14,7 @@ type ledger struct {
 	following  bool          // some reading has had a count; until then it is only shown
 	listed     uint64        // the latest landing whose report named this quota
 	heard      quota.Instant
+	named      bool
 	documented bool // the user has stated this limit too
 	slow       bool // the latest answer took longer than a refusal would
 
@@ -96,7 +97,7 @@ func (l *ledger) reprice(f *flight, cost int64) int64 {
 
 // learn takes in an answer, and reports whether it is the best word on the quota.
 func (l *ledger) learn(a *answer) (best bool) {
-	l.following, l.documented = true, a.documented
+	l.following, l.documented, l.named = true, a.documented, a.named
 	l.depth = max(l.depth, a.left+a.cost)
 	if a.limit > 0 {
 		l.depth = min(l.depth, max(a.limit, a.left))

@@ -15,13 +15,14 @@ type pacer struct {
 	accepted history // when requests were sent, less those that were set back
 	served   bool    // some request has had a good answer
 
-	run     int64         // how many were accepted since the last wall fell
-	opened  quota.Instant // when that was, or else when the first was sent
-	mark    quota.Instant // the last moment at which it stood
-	idle    time.Duration // how much of the time since then there was nothing to send
-	walled  bool          // there has been a wall
-	earnest bool          // the server is known to have a limit, whatever else it does
-	plain   bool          // that limit is not enforced with a status that means an outage too
+	run      int64         // how many were accepted since the last wall fell
+	opened   quota.Instant // when that was, or else when the first was sent
+	mark     quota.Instant // the last moment at which it stood
+	idle     time.Duration // how much of the time since then there was nothing to send
+	walled   bool          // there has been a wall
+	earnest  bool          // the server is known to have a limit, whatever else it does
+	retested bool          // the schedule has once been dropped to see whether that is so
+	plain    bool          // that limit is not enforced with a status that means an outage too
 
 	falseAlarm bool // the last wall was made of strays, and the learner has yet to undo its harm
 
@@ -210,7 +211,11 @@ func (p *pacer) fall(at quota.Instant) {
 		s.learn(&c)
 	}
 	s.opened = at
-	if s.futile() && !p.earnest {
+	retest := !p.retested && s.size == 1 && s.long > 8*s.best
+	if retest {
+		p.earnest, p.retested = false, true
+	}
+	if retest || s.futile() && !p.earnest {
 		p.doubt.noisyUntil = at.Add(2 * linger)
 		*s = schedule{born: s.born}
 	}

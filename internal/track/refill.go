@@ -214,6 +214,9 @@ func (l *ledger) windowDue(need, reserve int64) quota.Instant {
 	if l.documented {
 		most = max(most, step) // the user has asked for no refusals, whatever that costs
 	}
+	if l.named || !l.documented && 2*l.spent.total() < l.limit {
+		most = min(most, silence/2) // few such quotas slide, so only a brief wait is worth it
+	}
 	if w.timed && !l.refill.windows && step <= most {
 		if w.blur >= time.Second {
 			step = min(convincing*step, most)

@@ -79,6 +79,7 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 			l.ledgers, l.statedWidth, l.covered = nil, 0, true
 		}
 		spent = l.read(now, f, e)
+		f.answered = true
 	} else {
 		l.landUnheard(now, f) // the readings describe a tracker below this one
 	}
