@@ -64,12 +64,17 @@ func TestGitHubSearchOutlivesTheCoreQuota(t *testing.T) {
 
 	_, _, err := client.Repositories.Get(t.Context(), "owner", "repo")
 	require.NoError(t, err)
-	_, _, err = client.Users.Get(t.Context(), "owner")
+	_, _, err = client.Repositories.Get(t.Context(), "owner", "repo")
 	require.ErrorContains(t, err, "until")
+	assert.Zero(t, core.refused.Load())
+	for _, user := range []string{"one", "another", "a-third"} {
+		_, _, err = client.Users.Get(t.Context(), user)
+		require.ErrorContains(t, err, "until")
+	}
 	found, _, err := client.Search.Repositories(t.Context(), "go", nil)
 	require.NoError(t, err)
 	assert.Equal(t, 7, found.GetTotal())
-	assert.Zero(t, core.refused.Load())
+	assert.LessOrEqual(t, core.refused.Load(), int32(1), "it takes one answer to show that /users draws on the core quota")
 }
 
 func TestGitHubRefusesByItselfUnlessItsCheckIsOff(t *testing.T) {

@@ -81,10 +81,13 @@ func TestTokenThatExpiresInTheQueueIsRenewedOnlyInside(t *testing.T) {
 	}
 }
 
-func TestOAuth2OutsideStillKeepsAPause(t *testing.T) {
+// oneAccount says that every credential draws on the same quota.
+var oneAccount = httpsched.WithKey(func(req *http.Request) httpsched.Key { return httpsched.Key{Name: req.URL.Host} })
+
+func TestOAuth2OutsideKeepsAPauseUnderOneKey(t *testing.T) {
 	t.Parallel()
 	url, source, issued := rotating(t, refuseFirst("10000", func() {}))
-	client := &http.Client{Transport: &oauth2.Transport{Source: source, Base: httpsched.NewTransport()}}
+	client := &http.Client{Transport: &oauth2.Transport{Source: source, Base: httpsched.NewTransport(oneAccount)}}
 	for range 3 {
 		_, err := client.Get(url) //nolint:bodyclose // there is no response
 		require.ErrorContains(t, err, "until")

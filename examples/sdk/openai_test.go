@@ -86,10 +86,10 @@ func TestOpenAIThroughAnExhaustedQuotaAndANewKey(t *testing.T) {
 	t.Parallel()
 	quota := &window{limit: 2 * maxTokens, length: time.Second}
 	quota.spend(quota.limit)
-	client := newOpenAI(serve(t, openAI(map[string]*window{"large": quota})), httpsched.NewClient(), option.WithMaxRetries(0))
+	client := newOpenAI(serve(t, openAI(map[string]*window{"large": quota})), httpsched.NewClient(oneAccount), option.WithMaxRetries(0))
 	ctx := httpsched.ContextWith(t.Context(), scheduler.CostIn("tokens", maxTokens))
 
-	// An impatient call learns of the pause; the new key must then wait it out.
+	// An impatient call learns of the pause; a new key of the same account must then wait it out.
 	_, _ = ask(httpsched.ContextWith(ctx, scheduler.MaxWait(time.Millisecond)), client, "large")
 	answer, err := ask(ctx, client, "large", option.WithAPIKey("rotated"))
 	require.NoError(t, err)

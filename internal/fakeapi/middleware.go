@@ -176,25 +176,6 @@ var Flask = Model{Name: "flask", start: func(c Config, _ time.Time) limiter {
 	}
 }}
 
-// RollingLog remembers each request for exactly a window. Its reset and its
-// Retry-After are the delay until it forgets the oldest, rounded up.
-var RollingLog = Model{Name: "rolling-log", start: func(c Config, _ time.Time) limiter {
-	var expiries []time.Time
-	return func(now time.Time, _ *http.Request, h http.Header) int {
-		for len(expiries) > 0 && !now.Before(expiries[0]) {
-			expiries = expiries[1:]
-		}
-		ok := int64(len(expiries)) < c.Limit
-		if ok {
-			expiries = append(expiries, now.Add(c.Window))
-		} else {
-			set(h, "Retry-After", secondsUp(expiries[0].Sub(now)))
-		}
-		setTrio(h, "X-RateLimit-", c.Limit, c.Limit-int64(len(expiries)), secondsUp(expiries[0].Sub(now)))
-		return status(ok)
-	}
-}}
-
 // Flaky has no limit, but refuses a random one in Limit of all requests, with no headers.
 var Flaky = Model{Name: "flaky", start: func(c Config, _ time.Time) limiter {
 	random := rand.New(rand.NewPCG(c.Seed, 4))

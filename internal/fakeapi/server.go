@@ -28,9 +28,6 @@ type Config struct {
 	// Latency is drawn once for the way there and once for the way back. Nil is none.
 	Latency Latency
 	Seed    uint64
-
-	// Skew is how far the server's clock is ahead of ours.
-	Skew time.Duration
 }
 
 // Latency draws the time that one leg of a trip takes.
@@ -39,16 +36,6 @@ type Latency func(*rand.Rand) time.Duration
 // Jitter is spread evenly from least to most.
 func Jitter(least, most time.Duration) Latency {
 	return func(r *rand.Rand) time.Duration { return least + time.Duration(r.Int64N(int64(most-least)+1)) }
-}
-
-// LongTail is usual, except that a part of all legs take up to worst longer.
-func LongTail(usual Latency, part float64, worst time.Duration) Latency {
-	return func(r *rand.Rand) time.Duration {
-		if r.Float64() < part {
-			return usual(r) + Jitter(0, worst)(r)
-		}
-		return usual(r)
-	}
 }
 
 // Model is a kind of server.
@@ -79,7 +66,7 @@ func (m Model) Start(c Config) *Server {
 	if c.Limit <= 0 || c.Window <= 0 {
 		panic(fmt.Sprintf("fakeapi: limit of %d per %v", c.Limit, c.Window))
 	}
-	return &Server{config: c, decide: m.start(c, time.Now().Add(c.Skew)), random: rand.New(rand.NewPCG(c.Seed, 1))}
+	return &Server{config: c, decide: m.start(c, time.Now()), random: rand.New(rand.NewPCG(c.Seed, 1))}
 }
 
 // Accepted returns how many round trips the server has let through.
@@ -101,7 +88,7 @@ func (s *Server) Refused() int {
 func (s *Server) Rival(r *http.Request) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.decide(time.Now().Add(s.config.Skew), r, http.Header{}) == http.StatusOK
+	return s.decide(time.Now(), r, http.Header{}) == http.StatusOK
 }
 
 // RoundTrip implements [http.RoundTripper].
@@ -131,7 +118,7 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 func (s *Server) answer(r *http.Request) (int, http.Header) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now().Add(s.config.Skew)
+	now := time.Now()
 	h := http.Header{"Date": {now.UTC().Format(http.TimeFormat)}}
 	status := s.decide(now, r, h)
 	if status == http.StatusOK {

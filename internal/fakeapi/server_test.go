@@ -17,7 +17,7 @@ func TestEachModelRefillsWhenItsOriginalDoes(t *testing.T) {
 		"httprate":  2200*time.Millisecond + time.Microsecond,
 		"throttled": 400 * time.Millisecond, "nginx": 400 * time.Millisecond, "openai": 400 * time.Millisecond,
 	}
-	for _, model := range append([]fakeapi.Model{fakeapi.GitHub, fakeapi.Discord, fakeapi.OpenAI, fakeapi.RollingLog}, fakeapi.Middleware...) {
+	for _, model := range append([]fakeapi.Model{fakeapi.GitHub, fakeapi.Discord, fakeapi.OpenAI, fakeapi.Flask}, fakeapi.Middleware...) {
 		t.Run(model.Name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				server := model.Start(fakeapi.Config{Limit: 5, Window: 2 * time.Second})

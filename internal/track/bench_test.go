@@ -14,7 +14,7 @@ import (
 // stream returns a func that ends the oldest of a number of flying jobs with an
 // answer, and starts another.
 func stream(tb testing.TB, flying, readings int) (step func()) {
-	f := track.New()
+	l := track.New()
 	start := time.Unix(1_800_000_000, 0)
 	now := quota.Instant(start.UnixNano())
 	answer := quota.Event{Kind: quota.Observed, Nearest: true, Time: start}
@@ -27,7 +27,8 @@ func stream(tb testing.TB, flying, readings int) (step func()) {
 	ended := quota.Event{Kind: quota.Ended}
 	claims, oldest := make([]quota.Claim, flying), 0
 	for i := range claims {
-		f.Take(now, &claims[i])
+		claims[i] = quota.Claim{Start: now, LastCall: quota.Forever}
+		l.Take(now, &claims[i])
 	}
 	return func() {
 		c := &claims[oldest]
@@ -38,12 +39,13 @@ func stream(tb testing.TB, flying, readings int) (step func()) {
 			answer.Report.Readings[i].Remaining--
 		}
 		now++
-		f.Update(now, c, &answer)
-		f.Update(now, c, &ended)
-		if f.Check(now, c).Answer != quota.Yes && readings > 0 {
+		l.Update(now, c, &answer)
+		l.Update(now, c, &ended)
+		if l.Check(now, c).Answer != quota.Yes && readings > 0 {
 			tb.Fatal("refused with quota to spare")
 		}
-		f.Take(now, c)
+		c.Start = now
+		l.Take(now, c)
 	}
 }
 

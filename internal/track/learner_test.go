@@ -1,0 +1,102 @@
+package track_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/track"
+	"github.com/sluice/sluice/quota"
+)
+
+// These are the events that only a transport sends, so no public API can time them.
+
+// rig is a learner and its time.
+type rig struct {
+	track.Learner
+	now quota.Instant
+}
+
+func newRig() *rig { return &rig{Learner: track.New()} }
+
+// start waits for the ramp, and returns nil if the job is held for a second or more.
+func (r *rig) start() *quota.Claim {
+	c := &quota.Claim{LastCall: quota.Forever}
+	for v := r.Check(r.now, c); v.Answer != quota.Yes; v = r.Check(r.now, c) {
+		if v.At.Sub(r.now) >= time.Second {
+			return nil
+		}
+		r.now = v.At
+	}
+	c.Start = r.now
+	r.Take(r.now, c)
+	return c
+}
+
+// spendAll returns how many jobs start with no further answer.
+func (r *rig) spendAll() (n int) {
+	for n < 1000 && r.start() != nil {
+		n++
+	}
+	return n
+}
+
+func (r *rig) tell(c *quota.Claim, kinds ...quota.EventKind) {
+	for _, kind := range kinds {
+		r.Update(r.now, c, &quota.Event{Kind: kind})
+	}
+}
+
+func (r *rig) answer(c *quota.Claim, left int64) {
+	reading := quota.Reading{Remaining: left, HasRemaining: true, ResetAt: quota.Instant(time.Hour).Time(), HasReset: true}
+	report := quota.Report{Readings: []quota.Reading{reading}}
+	r.Update(r.now, c, &quota.Event{Kind: quota.Observed, Nearest: true, Time: r.now.Time(), Report: report})
+}
+
+func TestARequestIsChargedOnceAsItLeaves(t *testing.T) {
+	r := newRig()
+	r.answer(r.start(), 5)
+	r.tell(r.start(), quota.Unsent, quota.Sent, quota.Lost)
+	require.Equal(t, 4, r.spendAll())
+}
+
+func TestAReopenedClaimIsChargedAgain(t *testing.T) {
+	r := newRig()
+	c := r.start()
+	r.answer(c, 5)
+	r.tell(c, quota.Unsent, quota.Sent)
+	require.Equal(t, 4, r.spendAll())
+}
+
+func TestALateRequestsAnswerIsNotTakenForTheLatest(t *testing.T) {
+	r := newRig()
+	r.answer(r.start(), 5)
+	late, prompt := r.start(), r.start()
+	r.tell(late, quota.Unsent)
+	r.answer(prompt, 3)
+	r.tell(late, quota.Sent)
+	r.answer(late, 4)
+	require.Equal(t, 3, r.spendAll())
+}
+
+func TestWorkInsideAProbeDoesNotWaitForIt(t *testing.T) {
+	r := newRig()
+	r.start()
+	require.Equal(t, quota.NotYet, r.Check(0, &quota.Claim{LastCall: quota.Forever}).Answer)
+	require.Equal(t, quota.Yes, r.Check(0, &quota.Claim{LastCall: quota.Forever, Slotless: true}).Answer)
+}
+
+func TestLastCallEndsAGuessButNotAWaitForAReset(t *testing.T) {
+	r := newRig()
+	probe := r.start()
+	hasty := &quota.Claim{LastCall: quota.Instant(time.Millisecond)}
+	require.Equal(t, quota.Verdict{Answer: quota.NotYet, At: hasty.LastCall}, r.Check(0, hasty))
+	require.Equal(t, quota.Yes, r.Check(hasty.LastCall, hasty).Answer)
+
+	r.now = hasty.LastCall
+	r.answer(probe, 0)
+	v := r.Check(r.now, hasty)
+	require.Equal(t, quota.NotBefore, v.Answer)
+	require.GreaterOrEqual(t, v.At, quota.Instant(time.Hour))
+}
