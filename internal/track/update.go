@@ -100,6 +100,9 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 
 func (l *Learner) accept(now quota.Instant, f *flight, e *quota.Event) {
 	l.pacer.accept(now, f.sentAt, &l.flights)
+	if l.pacer.falseAlarm {
+		l.ramp, l.pacer.falseAlarm = l.rampBefore, false
+	}
 	covered := l.creditFor(f, e)
 	if l.pacer.walled {
 		covered = -1 // there is a limit that neither the counts nor the user have told of
@@ -153,15 +156,24 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		l.ramp.width = max(l.ramp.width/2, 1)
 	} else {
 		b.pushed = c.Waiting > 0 || now < l.backlog.Add(silence)
+		// A server that counts has its own way to refuse, so its 503 is likelier to be a failure.
+		b.unlikely = b.unavailable && !told && l.counts()
+		b.refused = b.refused && (b.pushed || !b.unlikely)
 		b.certain = told || spent != nil || !l.pacer.served
 		if l.pacer.setBack(&b, &l.flights) {
-			l.ramp, l.covered, l.untimed = newRamp(), false, spent
+			l.rampBefore, l.ramp = l.ramp, newRamp()
+			l.covered, l.untimed = false, spent
 		}
 	}
 	if !told && e.Nearest {
 		// A wait that rests on a guess is no pause, since it must not fail a job early.
 		e.Resume = l.HeldUntil(now)
 	}
+}
+
+// counts reports whether the server has given counts for some quota.
+func (l *Learner) counts() bool {
+	return slices.ContainsFunc(l.ledgers, func(q *ledger) bool { return q.following })
 }
 
 func emptyUntilReset(r quota.Reading) bool { return r.HasReset && r.HasRemaining && r.Remaining <= 0 }

@@ -13,6 +13,7 @@ type setback struct {
 	refused     bool          // it may be a limit's doing
 	unavailable bool          // it may be an outage
 	pushed      bool          // we were sending as fast as we could
+	unlikely    bool          // a limit is the less likely of the two
 	certain     bool          // it is no accident
 }
 
@@ -26,6 +27,8 @@ type wall struct {
 	began  quota.Instant // when the first request that met it was sent
 	raised quota.Instant // and when that was heard of
 	latest setback
+	strays int  // setbacks since then of requests that were already on their way
+	first  bool // there has been no wall before
 
 	probeAt quota.Instant
 	probe   quota.Instant // when the request that is testing it was sent, or Forever
