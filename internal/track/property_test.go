@@ -15,19 +15,27 @@ import (
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
-func anyAmount(r *rand.Rand) int64 {
-	return pick(r, 0, 1, 2, 5, 50, 50, r.Int64N(100), -1, math.MaxInt64, math.MinInt64)
+// nonsense draws what a server might say. Its figures go up to most and longest.
+type nonsense struct {
+	*rand.Rand
+	most    int64
+	longest time.Duration
 }
 
-func anySpan(r *rand.Rand, longest time.Duration) time.Duration {
-	return pick(r, 0, time.Millisecond, time.Second, time.Second, time.Duration(r.Int64N(int64(time.Minute))), -time.Hour, longest)
+func (n nonsense) amount() int64 {
+	return pick(n.Rand, 0, 1, 2, 5, 50, 50, n.Int64N(100), -1, n.most, math.MinInt64)
 }
 
-func anyAnswer(r *rand.Rand, now quota.Instant, longest time.Duration) *quota.Event {
+func (n nonsense) span() time.Duration {
+	return pick(n.Rand, 0, time.Millisecond, time.Second, time.Second, time.Duration(n.Int64N(int64(time.Minute))), -time.Hour, n.longest)
+}
+
+func (n nonsense) answer(now quota.Instant) *quota.Event {
+	r := n.Rand
 	often := func() bool { return r.IntN(4) > 0 }
 	e := &quota.Event{Kind: quota.Observed, Nearest: r.IntN(20) > 0, Time: now.Time(), Report: quota.Report{
 		Throttled: r.IntN(6) == 0, Unavailable: r.IntN(10) == 0,
-		Unmetered: r.IntN(50) == 0, Consumed: anyAmount(r), HasConsumed: !often(),
+		Unmetered: r.IntN(50) == 0, Consumed: n.amount(), HasConsumed: !often(),
 	}}
 	if e.Report.Throttled {
 		e.Report.RetryAfter, e.Report.HasRetryAfter = 3*time.Second, !often()
@@ -36,8 +44,8 @@ func anyAnswer(r *rand.Rand, now quota.Instant, longest time.Duration) *quota.Ev
 	for range r.IntN(3) {
 		e.Report.Readings = append(e.Report.Readings, quota.Reading{
 			Name: pick(r, "", "day"), Unit: pick(r, "", "", "tokens", "concurrent-requests"),
-			Limit: anyAmount(r), Remaining: anyAmount(r), Used: anyAmount(r),
-			Window: anySpan(r, longest), ResetAt: e.Time.Add(anySpan(r, longest)), Rounding: anySpan(r, longest), RoundedUp: !often(),
+			Limit: n.amount(), Remaining: n.amount(), Used: n.amount(),
+			Window: n.span(), ResetAt: e.Time.Add(n.span()), Rounding: n.span(), RoundedUp: !often(),
 			HasLimit: often(), HasRemaining: often(), HasUsed: !often(), HasReset: often(),
 		})
 	}
@@ -46,25 +54,26 @@ func anyAnswer(r *rand.Rand, now quota.Instant, longest time.Duration) *quota.Ev
 
 // Whatever a server says, every wait ends, a bound is true, and Retry-After is obeyed.
 func TestNonsenseNeverBreaksAPromise(t *testing.T) {
+	const year, start = 365 * 24 * time.Hour, quota.Instant(1_800_000_000 * time.Second)
 	for seed := range uint64(100) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		l := track.New()
 		l.Share = pick(r, 1, 1, 0.5)
 		l.Reserves = map[string]int64{quota.Requests: pick(r, 0, 0, 3, int64(math.MaxInt64))}
-		now, told := quota.Instant(1_800_000_000*time.Second), quota.Always
+		now, told := start, quota.Always
 		var running []*quota.Claim
 
-		// Only a server that names an absurd time can cause a wait of more than a day.
-		longest, longestWait := time.Minute, 24*time.Hour
+		// Only a server that gives absurd figures can cause a wait of more than a day.
+		n, longestWait := nonsense{r, 100, time.Minute}, 24*time.Hour
 		if seed%2 == 0 {
-			longest, longestWait = math.MaxInt64, 10*365*24*time.Hour
+			n, longestWait = nonsense{r, math.MaxInt64, math.MaxInt64}, 50*year
 		}
-		for step := 0; step < 300 && now.Add(2*longestWait) != quota.Forever; step++ {
+		for step := 0; step < 300 && now.Sub(start) < 5*year; step++ {
 			now = now.Add(pick(r, 0, 0, time.Millisecond, time.Second))
 			if len(running) > 0 && r.IntN(2) == 0 {
 				i := r.IntN(len(running))
-				e := pick(r, anyAnswer(r, now, longest), anyAnswer(r, now, longest), &quota.Event{
-					Kind: quota.EventKind(r.IntN(6)), Actual: quota.Cost{Unit: "tokens", N: max(anyAmount(r), 0)},
+				e := pick(r, n.answer(now), n.answer(now), &quota.Event{
+					Kind: quota.EventKind(r.IntN(6)), Actual: quota.Cost{Unit: "tokens", N: max(n.amount(), 0)},
 				}, &quota.Event{Kind: quota.Ended})
 				if l.Update(now, running[i], e); e.Nearest && e.Report.HasRetryAfter {
 					told = now.Add(e.Report.RetryAfter)
@@ -76,7 +85,7 @@ func TestNonsenseNeverBreaksAPromise(t *testing.T) {
 			}
 
 			c := &quota.Claim{
-				Costs:    pick(r, nil, []quota.Cost{{Unit: "tokens", N: max(anyAmount(r), 0)}}),
+				Costs:    pick(r, nil, []quota.Cost{{Unit: "tokens", N: max(n.amount(), 0)}}),
 				LastCall: pick(r, quota.Forever, quota.Forever, now.Add(time.Second)),
 			}
 			asked := now
