@@ -33,10 +33,27 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 	}
 	hopeful := v.hopeful(a)
 	left, ok := d.timeLeftLocked(v, a, hopeful)
-	if !ok || !v.affordRetry(a, a.report.Isolated && !hopeful) {
+	ownFault := a.report.Isolated && v.singledOut(a) && !hopeful
+	if !ok || !v.affordRetry(a, ownFault) {
 		return verdict{}
 	}
-	return verdict{again: true, backoff: v.backoff(a, left), stepBack: own.count > 1 && a.wait() == 0}
+	if v.url.apart && own.overtaken > 0 && v.account.limited(a.heard) && a.wait() > 0 && a.wait() <= left {
+		// It may be losing each permit of a shared quota to the others, so it sits out its wait
+		// alone and then borrows a turn among them.
+		d.assignLocked(&v.own, v.route.home())
+		return verdict{again: true, backoff: a.wait()}
+	}
+	return verdict{again: true, backoff: v.backoff(a, left), stepBack: v.suspect(a)}
+}
+
+// suspect reports whether a request may be the cause of its own setback, which would make it
+// a poor test of the server. That is so if it has had several, or if nothing points to a limit.
+func (v *visit) suspect(a *answer) bool {
+	if a.wait() > 0 {
+		return false
+	}
+	outOfTheBlue := !a.held() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
+	return v.own.trouble.count > 1 || outOfTheBlue
 }
 
 // affordRetry reports whether another attempt is within the bounds on extra load. Attempts that
