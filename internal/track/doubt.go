@@ -2,8 +2,8 @@ package track
 
 import "github.com/sluice/sluice/quota"
 
-// doubt weighs setbacks against accepted requests, so that a flaky host is not taken for
-// one that has a limit or is down.
+// doubt weighs setbacks against accepted requests, so that a host that fails or refuses at
+// random is not taken for one that has a limit or is down.
 type doubt struct {
 	weight   float64       // setbacks that accepted requests have not made up for
 	since    quota.Instant // the requests up to here have been weighed
@@ -11,6 +11,10 @@ type doubt struct {
 
 	flakyUntil quota.Instant // a refusal has lately been made up for
 	noisyUntil quota.Instant // slowing down has lately failed to stop the refusals
+	noise      float64       // how many there were then for each accepted request
+
+	earnest  bool // the server is known to have a limit, whatever else it does
+	retested bool // that has been put to the test once more
 }
 
 // tolerance returns by what factor the host must do worse than usual to be believed.
@@ -24,18 +28,29 @@ func (d *doubt) tolerance(b *setback) float64 {
 	return 1
 }
 
+// forgiveness returns how much of a refusal each accepted request makes up for.
+func (d *doubt) forgiveness(now quota.Instant) float64 {
+	if now < d.noisyUntil {
+		return max(forgiveness, 2*d.noise)
+	}
+	return forgiveness
+}
+
 // add weighs a setback, and reports whether it is more than a stray one. expected means
 // that the server is known to have a limit here.
 func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
+	tolerance := d.tolerance(b)
 	// What was sent well before this request would have been set back by now.
 	settled := b.sentAt.Add(-2 * b.trip())
 	if d.weight > 0 && settled > d.since {
-		tolerance := d.tolerance(b)
+		worth := forgiveness * tolerance * tolerance
+		if b.refused && b.now < d.noisyUntil {
+			worth = d.forgiveness(b.now)
+		}
 		between := float64(accepted.since(d.since) - accepted.since(settled))
-		d.weight = max(d.weight-between*forgiveness*tolerance*tolerance, 0)
-		d.since = settled
+		d.weight, d.since = max(d.weight-between*worth, 0), settled
 		if d.weight == 0 && b.refused {
-			d.flakyUntil = b.now.Add(4 * linger)
+			d.forgive(b.now)
 		}
 	}
 	if d.weight == 0 {
@@ -54,10 +69,36 @@ func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	return true
 }
 
-// mistaken reports whether the setbacks that were last believed have turned out to be strays.
-// Requests that were still unanswered then have made up for them, and for so many more.
-// later is how many accepted requests were sent too late to count.
-func (d *doubt) mistaken(more int, later int64, accepted *history) bool {
-	good := accepted.since(d.since) - later
-	return d.believed > 1 && float64(good)*forgiveness >= d.believed+float64(more)
+// forgive notes that some refusals have proved to be strays.
+func (d *doubt) forgive(now quota.Instant) {
+	d.flakyUntil = now.Add(4 * linger)
+	if now < d.noisyUntil {
+		d.noisyUntil = now.Add(2 * linger)
+	}
+}
+
+// confirm asks whether a wall was too solid for chance. good is how many requests were accepted
+// among its setbacks.
+func (d *doubt) confirm(w *wall, good float64) {
+	enough := w.setbacks > convincing || w.setbacks >= convincing && w.raised >= d.flakyUntil
+	solid := w.pushed && enough && w.setbacks > good
+	aboveNoise := w.raised < d.noisyUntil
+	if w.latest.refused && (solid || aboveNoise) || w.latest.wait > 0 {
+		d.earnest, d.noisyUntil = true, quota.Always
+	}
+}
+
+// suspectsNoise reports whether a pace should be dropped, because slowing down has not stopped
+// the refusals. Only speeding up can show whether they depend on the pace. That is costly where
+// rivals are the cause, so a limit that seems earnest is tested late, and once.
+func (d *doubt) suspectsNoise(s *schedule, now quota.Instant) bool {
+	slowdown := float64(s.gap()) / float64(max(s.best, 1))
+	if slowdown < stretch*stretch || d.earnest && (d.retested || slowdown < rivals) {
+		return false
+	}
+	d.retested = d.retested || d.earnest
+	d.earnest = false
+	d.noisyUntil = now.Add(2 * linger)
+	d.noise = min(2/s.count, 0.5) // the fading count holds about two runs
+	return true
 }

@@ -15,14 +15,12 @@ type pacer struct {
 	accepted history // when requests were sent, less those that were set back
 	served   bool    // some request has had a good answer
 
-	run      int64         // how many were accepted since the last wall fell
-	opened   quota.Instant // when that was, or else when the first was sent
-	mark     quota.Instant // the last moment at which it stood
-	idle     time.Duration // how much of the time since then there was nothing to send
-	walled   bool          // there has been a wall
-	earnest  bool          // the server is known to have a limit, whatever else it does
-	retested bool          // the schedule has once been dropped to see whether that is so
-	plain    bool          // that limit is not enforced with a status that means an outage too
+	run    int64         // how many were accepted since the last wall fell
+	opened quota.Instant // when that was, or else when the first was sent
+	mark   quota.Instant // the last moment at which it stood
+	idle   time.Duration // how much of the time since then there was nothing to send
+	walled bool          // there has been a wall
+	plain  bool          // it has a limit that is not enforced with a status that means an outage too
 
 	falseAlarm bool // the last wall was made of strays, and the learner has yet to undo its harm
 
@@ -127,9 +125,9 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	w := &p.wall
 	p.withdraw(b.sentAt)
 	b.refused = b.refused && !(b.unavailable && p.plain)
+	w.setbacks++
 	if b.sentAt < w.latest.now {
 		// It was sent before the latest was heard of, so it tells nothing new.
-		w.strays++
 		if !w.thinned {
 			w.crowd = min(w.crowd, fs.waiting)
 		}
@@ -138,16 +136,11 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 
 	raised = !w.stands
 	if raised {
-		expected := p.crowd.width > 0 || p.schedule.foresees(p.run, b.pushed && p.earnest)
+		expected := p.crowd.width > 0 || p.schedule.foresees(p.run, b.pushed && p.doubt.earnest)
 		if !p.doubt.add(b, expected, &p.accepted) || b.refused && p.crowd.explains(b, fs) {
 			return false
 		}
-		// Refusals that come back as soon as the pace is given up are a limit's.
-		noisy := b.now < p.doubt.noisyUntil
-		if b.refused && noisy && p.run < 8*convincing {
-			p.earnest, p.doubt.noisyUntil = true, quota.Always
-		}
-		*w = wall{stands: true, first: !p.walled, pushed: b.pushed, began: b.sentAt, raised: b.now, probe: quota.Forever}
+		*w = wall{stands: true, setbacks: p.doubt.believed, first: !p.walled, pushed: b.pushed, began: b.sentAt, raised: b.now, probe: quota.Forever}
 		p.walled = true
 	}
 	w.hit(b, fs)
@@ -186,16 +179,24 @@ func (p *pacer) probeWait(b *setback) time.Duration {
 
 // fall ends the wall, since a request that was sent at the given time got through.
 func (p *pacer) fall(at quota.Instant) {
+	w := &p.wall
+	// Only now is it known what became of the requests that were on their way when the wall rose.
+	good := float64(p.accepted.since(p.doubt.since) - w.probes)
+	firstProbePassed := w.latest.now == w.raised
+	p.falseAlarm = firstProbePassed && w.setbacks > 1 && good*p.doubt.forgiveness(w.raised) >= w.setbacks
+	if p.falseAlarm {
+		p.doubt.forgive(at)
+		p.walled = !w.first
+	} else {
+		p.doubt.confirm(w, good)
+		p.learn(at)
+	}
+	w.stands, w.probe = false, quota.Forever
+}
+
+// learn draws the lesson of the wall, which fell at the given time.
+func (p *pacer) learn(at quota.Instant) {
 	w, s := &p.wall, &p.schedule
-	if w.latest.now == w.raised && p.doubt.mistaken(w.strays, w.probes, &p.accepted) {
-		p.doubt.flakyUntil = at.Add(4 * linger)
-		p.walled, p.falseAlarm = !w.first, true
-		w.stands, w.probe = false, quota.Forever
-		return
-	}
-	if w.first && w.pushed && w.latest.refused {
-		p.earnest = true // little but a limit stops a batch at its first push
-	}
 	c := cycle{
 		run: p.run - w.probes, opened: p.opened, mark: p.mark, began: w.began, dry: w.dry(), fell: at,
 		pushed: w.pushed, told: w.latest.wait > 0, unavailable: w.latest.unavailable,
@@ -211,14 +212,8 @@ func (p *pacer) fall(at quota.Instant) {
 		s.learn(&c)
 	}
 	s.opened = at
-	retest := !p.retested && s.size == 1 && s.long > 8*s.best
-	if retest {
-		p.earnest, p.retested = false, true
-	}
-	if retest || s.futile() && !p.earnest {
-		p.doubt.noisyUntil = at.Add(2 * linger)
+	if p.doubt.suspectsNoise(s, at) {
 		*s = schedule{born: s.born}
 	}
 	p.run, p.opened, p.mark, p.idle = w.probes, at, c.dry, 0
-	w.stands, w.probe = false, quota.Forever
 }

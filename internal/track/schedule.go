@@ -240,9 +240,3 @@ func (s *schedule) pace(c *cycle) {
 		s.keep = max(s.keep, scale(wasted, 1/testCost))
 	}
 }
-
-// futile reports whether slowing down has failed to lengthen the runs, as on a host that
-// refuses much of its traffic at random.
-func (s *schedule) futile() bool {
-	return s.size == 1 && s.long > s.best*3/2 && s.count < 2*convincing
-}

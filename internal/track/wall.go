@@ -22,13 +22,13 @@ func (b *setback) trip() time.Duration { return b.now.Sub(b.sentAt) }
 // wall is a time in which the server accepts nothing. It stands from a run of setbacks
 // until a probe gets through.
 type wall struct {
-	stands bool
-	pushed bool
-	began  quota.Instant // when the first request that met it was sent
-	raised quota.Instant // and when that was heard of
-	latest setback
-	strays int  // setbacks since then of requests that were already on their way
-	first  bool // there has been no wall before
+	stands   bool
+	pushed   bool
+	began    quota.Instant // when the first request that met it was sent
+	raised   quota.Instant // and when that was heard of
+	latest   setback
+	setbacks float64 // the weight that raised it, and one for each since
+	first    bool    // there has been no wall before
 
 	probeAt quota.Instant
 	probe   quota.Instant // when the request that is testing it was sent, or Forever
