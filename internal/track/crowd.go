@@ -11,11 +11,16 @@ type crowd struct {
 	accepted int64         // since then
 	calm     float64       // how many acceptances it takes to try one more
 	strikes  int           // refusals in a row, although there was room
+	refuted  int           // how many caps have been given up
 }
 
-func newCrowd(width int64, now quota.Instant) crowd {
-	return crowd{width: width, widest: width, cutAt: now, calm: 1 / testCost}
+func (c *crowd) adopt(width int64, now quota.Instant) {
+	*c = crowd{width: width, widest: width, cutAt: now, calm: 1 / testCost, refuted: c.refuted}
 }
+
+// discredited reports whether caps have failed too often to be tried again. A limit on the
+// rate looks like one for a while, if answers are slow.
+func (c *crowd) discredited() bool { return c.refuted > 1 }
 
 // crowded reports whether most of the requests in flight are being worked on, which is to
 // say that they have taken several times as long as a refusal.
@@ -58,7 +63,7 @@ func (c *crowd) explains(b *setback, fs *flights) bool {
 		c.width = max(min(c.width, fs.waiting), 1)
 		return true
 	case fs.waiting == 0, c.strikes == convincing, 3*(fs.waiting+1) < 2*c.widest:
-		*c = crowd{}
+		*c = crowd{refuted: c.refuted + 1}
 		return false
 	case fs.waiting > c.width:
 		c.calm = 1 / testCost

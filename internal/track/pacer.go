@@ -144,8 +144,10 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 		p.walled = true
 	}
 	w.hit(b, fs)
-	if p.schedule.size > 0 {
+	if p.schedule.size > 0 || p.crowd.discredited() {
 		w.crowd = 0
+	}
+	if p.schedule.size > 0 {
 		p.plain = p.plain || !b.unavailable
 	}
 	w.probeAt = b.now.Add(p.probeWait(b))
@@ -207,7 +209,7 @@ func (p *pacer) learn(at quota.Instant) {
 
 	switch {
 	case w.crowd > 0 && w.thinned:
-		p.crowd = newCrowd(w.crowd, at)
+		p.crowd.adopt(w.crowd, at)
 	case w.latest.refused && c.run > 0 && min(c.first, c.replayed) != quota.Always:
 		s.learn(&c)
 	}
