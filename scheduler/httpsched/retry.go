@@ -37,13 +37,20 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 	if !ok || !v.affordRetry(a, ownFault) {
 		return verdict{}
 	}
-	if v.url.apart && own.overtaken > 0 && v.account.limited(a.heard) && a.wait() > 0 && a.wait() <= left {
-		// It may be losing each permit of a shared quota to the others, so it sits out its wait
-		// alone and then borrows a turn among them.
-		d.assignLocked(&v.own, v.route.home())
+	if v.outrun(a) && a.wait() <= left {
+		// It sits out its wait alone, and then borrows a turn among those that are being served.
+		d.assignLocked(&v.own, v.account.lastServed)
 		return verdict{again: true, backoff: a.wait()}
 	}
 	return verdict{again: true, backoff: v.backoff(a, left), stepBack: v.suspect(a)}
+}
+
+// outrun reports whether a request may be losing each permit of a shared quota to the
+// requests of another bucket.
+func (v *visit) outrun(a *answer) bool {
+	overtaken := v.own.trouble.overtaken
+	elsewhere := v.url.apart && overtaken > 0 || overtaken >= aRun && v.own.home() != v.account.lastServed
+	return elsewhere && a.wait() > 0 && !a.exhausted() && !v.steered && v.account.limited(a.heard)
 }
 
 // suspect reports whether a request may be the cause of its own setback, which would make it
