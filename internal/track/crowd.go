@@ -22,16 +22,12 @@ func (c *crowd) adopt(width int64, now quota.Instant) {
 // rate looks like one for a while, if answers are slow.
 func (c *crowd) discredited() bool { return c.refuted > 1 }
 
-// crowded reports whether most of the requests in flight are being worked on, which is to
-// say that they have taken several times as long as a refusal.
-func crowded(b *setback, fs *flights) bool {
-	heldSince := b.now.Add(-convincing * b.trip())
-	held := fs.waiting
-	for f := fs.inAir.Back(); f != nil && f.sentAt > heldSince; f = fs.inAir.Prev(f) {
-		held--
-	}
-	return 2*held > fs.waiting
-}
+// heldSince returns when a request must have left to be known to be at work, which is to
+// say that it has taken several times as long as a refusal.
+func heldSince(b *setback) quota.Instant { return b.now.Add(-convincing * b.trip()) }
+
+// crowded reports whether most of the requests in flight are being worked on.
+func crowded(b *setback, fs *flights) bool { return 2*fs.sentAfter(heldSince(b)) < fs.waiting }
 
 // next returns when one more request may be in flight. One goes after a while in any case,
 // since those in flight may be long polls.
@@ -56,6 +52,9 @@ func (c *crowd) accept(sentAt quota.Instant) {
 // explains reports whether a refusal can be put down to the cap, and if so narrows the width.
 // A cap that fewer and fewer requests cannot keep to is given up.
 func (c *crowd) explains(b *setback, fs *flights) bool {
+	if c.strikes > 0 && fs.sentAfter(c.cutAt)-fs.sentAfter(heldSince(b)) >= convincing {
+		c.strikes = 0 // several have got in since the last refusal
+	}
 	switch {
 	case c.width == 0:
 		return false

@@ -76,3 +76,11 @@ func (fs *flights) lastSent() quota.Instant {
 	}
 	return quota.Always
 }
+
+// sentAfter returns how many of the requests in the air left after t.
+func (fs *flights) sentAfter(t quota.Instant) (n int64) {
+	for f := fs.inAir.Back(); f != nil && f.sentAt > t; f = fs.inAir.Prev(f) {
+		n++
+	}
+	return n
+}
