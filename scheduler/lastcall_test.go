@@ -3,7 +3,6 @@ package scheduler_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -174,8 +173,7 @@ func TestRetryKeepsALastCallThatIsStillToCome(t *testing.T) {
 func TestAJobHasNoLastCall(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		api := r.guessing()
-		f := r.submit(api, "job", 0, scheduler.QueueTimeout(20*time.Second))
-		synctest.Wait()
-		r.failsAt(20*time.Second, f, scheduler.ErrQueueTimeout)
+		r.failsAt(20*time.Second, r.submit(api, "job", 0, scheduler.QueueTimeout(20*time.Second)), scheduler.ErrQueueTimeout)
+		assert.Empty(t, r.started("job"))
 	})
 }
