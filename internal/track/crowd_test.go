@@ -39,7 +39,7 @@ func TestCrowdedMeansThatMostRequestsAreBeingWorkedOn(t *testing.T) {
 func TestCrowdKeepsToItsWidthAndTriesOneMoreAfterACalm(t *testing.T) {
 	require.Equal(t, quota.Always, new(crowd).next(inFlight(1000)), "there is no cap")
 
-	c := newCrowd(8, oneSecond)
+	c := cappedAt(8, oneSecond)
 	require.Equal(t, quota.Always, c.next(inFlight(7)))
 	for range 10 {
 		require.Equal(t, oneSecond.Add(healthProbe), c.next(inFlight(8)), "those in flight may be long polls")
@@ -62,7 +62,7 @@ func TestCrowdExplainsARefusal(t *testing.T) {
 		"sent before the last, few": {0, 3, 3},
 		"sent before the last, all": {0, 12, 9},
 	} {
-		cr := newCrowd(9, oneSecond)
+		cr := cappedAt(9, oneSecond)
 		assert.Equal(t, c.want > 0, cr.explains(refusalAt(c.sentAt), inFlight(c.waiting)), name)
 		assert.Equal(t, c.want, cr.width, name)
 	}
@@ -70,7 +70,7 @@ func TestCrowdExplainsARefusal(t *testing.T) {
 
 func TestCrowdIsGivenUpOnlyIfRefusalsComeInARow(t *testing.T) {
 	for _, acceptsBetween := range []bool{true, false} {
-		c, explained := newCrowd(9, 0), true
+		c, explained := cappedAt(9, 0), true
 		for i := range quota.Instant(convincing + 1) {
 			now := (i + 1) * oneSecond
 			if acceptsBetween {
@@ -80,4 +80,10 @@ func TestCrowdIsGivenUpOnlyIfRefusalsComeInARow(t *testing.T) {
 		}
 		assert.Equal(t, acceptsBetween, explained)
 	}
+}
+
+func cappedAt(width int64, now quota.Instant) crowd {
+	var c crowd
+	c.adopt(width, now)
+	return c
 }

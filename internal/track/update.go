@@ -166,9 +166,12 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 			l.covered, l.untimed = false, spent
 		}
 	}
-	if !told && e.Nearest && !r.Global {
-		// A wait that rests on a guess is no pause, since it must not fail a job early.
-		e.Resume = l.HeldUntil(now)
+	switch {
+	case told || !e.Nearest:
+	case r.Global:
+		e.Resume = min(e.Resume, now.Add(healthProbe)) // only a pause reaches the other quotas
+	default:
+		e.Resume = l.HeldUntil(now) // a wait that rests on a guess is no pause, since it must not fail a job early
 	}
 }
 

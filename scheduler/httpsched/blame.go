@@ -134,6 +134,8 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
 	case v.url.hash == home.lastURL:
 		d.widenLocked(v, home) // the URL has just been served, so a quota has run out
+	case !home.served && a.wait() <= moment:
+		d.widenLocked(v, home) // nothing suggests that another URL would fare better, and it costs little
 	case !convinced:
 		d.setApartLocked(v.url, home)
 	case anotherRouteServed && home.suspicion.within(v.route) && !v.route.apart:

@@ -63,11 +63,12 @@ func (b *bucket) record(s *sample, a *answer) {
 		return
 	}
 	// A route with a quota of its own would find it almost whole at first. If it finds it used,
-	// and by more than another route did, the two share it. A probe goes alone, so it need not
-	// have come after that route's request.
+	// and by more than the route before it did, the two share it. For a probe, which goes alone,
+	// it is enough to find much less than has been seen.
 	later := !a.sent.Before(earlier.heard)
-	foundUsed := !s.route.counted && b.most-s.left >= aRun
-	if foundUsed && (later && s.left < earlier.left || !later && s.route.probedFrom != nil) {
+	fellFurther := later && s.left < earlier.left && s.limit-s.left >= aRun
+	probeFoundLess := s.route.probedFrom != nil && b.most-s.left >= aRun
+	if !s.route.counted && (fellFurther || probeFoundLess) {
 		earlier.route.sure, s.route.sure = true, true
 	}
 	if later {

@@ -54,6 +54,9 @@ func TestBatchUsesTheQuotaWithoutRefusals(t *testing.T) {
 						refusals = 0
 					} else if model.Name == fakeapi.Nginx.Name {
 						share, refusals = 0.8, 30
+						if window == time.Hour {
+							refusals = 50 // a 503 may be an outage, so it is probed every 10 s until the limit is known
+						}
 					} else if model.Name == fakeapi.GitHub.Name && window < time.Minute {
 						refusals = 2 // its windows end on whole seconds, so these vary in length by half
 					}
