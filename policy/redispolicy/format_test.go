@@ -73,6 +73,8 @@ func TestVersion1IsWhatIsWritten(t *testing.T) {
 
 	got := d.client.HGetAll(t.Context(), "sluice:v1:quota:api").Val()
 	want := storedKey(t)
+	// A credit counter has gained an optional field, which the first release passes over.
+	want["state"] = regexp.MustCompile(`"mark":\s*10\b`).ReplaceAll(want["state"], []byte(`$0, "least": 50`))
 	require.Len(t, got, len(want))
 	for field, value := range want {
 		assert.JSONEq(t, plain(string(value)), plain(got[field]), field)
