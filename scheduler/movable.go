@@ -79,6 +79,9 @@ func Move(to Target, ms ...*Movable) {
 		must(m.s == s, "Move: the target belongs to another scheduler")
 		m.to = to
 	}
+	if !slices.ContainsFunc(ms, (*Movable).placedLocked) {
+		return // so nobody here waits for a key to be built
+	}
 	n, err := to.nodeLocked(context.Background())
 	if err != nil {
 		return
@@ -105,6 +108,15 @@ func Move(to Target, ms ...*Movable) {
 		s.screenLocked(j)
 	}
 	s.kickLocked()
+}
+
+// placedLocked reports whether the request is at an endpoint or key, waiting or under way.
+func (m *Movable) placedLocked() bool {
+	if m.job == nil || m.job.node == nil {
+		return false
+	}
+	state := m.job.state.Load()
+	return state == queued || state == running
 }
 
 func (s *Scheduler) moveRunningLocked(j *job, to *node) {

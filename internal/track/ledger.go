@@ -14,6 +14,7 @@ type ledger struct {
 	following  bool          // some reading has had a count; until then it is only shown
 	listed     uint64        // the latest landing whose report named this quota
 	heard      quota.Instant
+	trip       time.Duration // of that answer
 	named      bool
 	documented bool // the user has stated this limit too
 	slow       bool // the latest answer took longer than a refusal would
@@ -112,18 +113,22 @@ func (l *ledger) learn(a *answer) (best bool) {
 
 	l.drain.learn(a, l.reading.Unit)
 	l.watchForRivals(a, place)
-	if a.refused && a.left < a.cost && !l.refill.gradual() {
-		l.window.outlasted(a, l.spent.timeOf(max(l.limit, 1)))
-	}
+	// A window that is empty when our own history says otherwise has been guessed too short,
+	// or else someone else is spending it.
+	empty := a.refused && a.left < a.cost && !l.refill.gradual()
+	surprising := empty && l.window.timed && !l.window.lengthen(a, l.spent.timeOf(max(l.limit, 1)))
 	ours := l.spent.since(a.sentAt.Add(-cmp.Or(l.window.length, l.window.span))) + l.credit.inAir()
 	unexplained := a.limit - a.left - max(ours, a.overlap)
-	l.explained = unexplained <= 0
+	l.explained = unexplained <= 0 && !surprising
 	l.recognise(a, place, unexplained)
+	// A window's first answer replaces all others, unless some have stated its reset before.
+	opens := place == newer && (a.reset.Sub(l.window.last).Abs() > a.rounding/2 || a.order >= l.window.lastCame)
 	l.window.add(a, place)
 	l.steer(a)
-	l.credit.add(a, place == newer && a.lowest >= 0 && !l.refill.gradual())
+	l.credit.add(a, opens && a.lowest >= 0 && !l.refill.gradual())
 
 	l.heard, l.slow = a.now, !a.refused && a.trip() >= silence
+	l.trip = a.trip()
 	if a.sentAt >= l.trusted {
 		l.trusted = quota.Forever
 	}
@@ -164,32 +169,33 @@ func (l *ledger) assess(c *quota.Claim, reserve, waiting int64, h *hold) {
 			h.guess = max(h.guess, l.spread(jobs))
 		}
 	case l.refill.gradual() && l.slow && inAir > 0:
-		l.awaitRefill(need, reserve, h) // answers come too late to prove credit
+		l.awaitRefill(c, need, reserve, h) // answers come too late to prove credit
 	case credit >= need || l.credit.lowest()-reserve >= need && waiting == 0:
 		// The server has not said that the quota is spent, and one more answer will tell.
 		if inAir > 0 && !c.Slotless {
-			h.firm = max(h.firm, l.lastSent.Add(silence))
+			h.guess = max(h.guess, l.lastSent.Add(silence))
 		}
 	default:
-		l.awaitRefill(need, reserve, h)
+		l.awaitRefill(c, need, reserve, h)
 		if inAir > 0 && !c.Slotless {
-			h.firm = max(h.firm, l.afterProbe(-credit, need, reserve))
+			l.awaitProbe(-credit, need, reserve, h)
 		}
 	}
 }
 
-// afterProbe returns when another request may follow those that have overdrawn the credit
-// by owed. The first of them is a probe for the refill. Others follow it only if it is
-// silent, at the ramp's pace, and no more of them than the quota holds.
-func (l *ledger) afterProbe(owed, need, reserve int64) quota.Instant {
+// awaitProbe holds a job behind the requests that have overdrawn the credit by owed. The first
+// of them is a probe for the refill. Others follow it only if it is silent, at the ramp's pace,
+// or at their last call. No more of them go than the quota holds.
+func (l *ledger) awaitProbe(owed, need, reserve int64, h *hold) {
 	switch {
-	case l.trusted == quota.Forever:
-		return l.lastSent.Add(silence)
 	case !l.refill.gradual() && owed+need > l.depth-reserve:
-		return l.lastSent.Add(overdue)
+		h.firm = max(h.firm, l.lastSent.Add(overdue))
+	case l.trusted == quota.Forever:
+		h.guess = max(h.guess, l.lastSent.Add(silence))
+	default:
+		followers := float64(max(owed/need-1, 0))
+		h.guess = max(h.guess, l.trusted.Add(silence+scale(time.Second, math.Sqrt(followers/rampRate))))
 	}
-	followers := float64(max(owed/need-1, 0))
-	return l.trusted.Add(silence + scale(time.Second, math.Sqrt(followers/rampRate)))
 }
 
 // spentAt returns when we spent what must come back for need to fit within most. It is

@@ -28,7 +28,7 @@ func (r *ramp) next(c *quota.Claim) quota.Instant {
 	}
 	if c.LastCall != quota.Forever {
 		// The ramp is made steep enough for the whole queue to leave in the time that it can spare.
-		spare := max(scale(c.LastCall.Sub(r.widened), rampPart), silence).Seconds()
+		spare := max(scale(c.LastCall.Sub(r.widened), rampPart), time.Millisecond).Seconds()
 		rate = max(rate, (r.width+float64(c.Waiting))/(spare*spare))
 	}
 	// This is how long rate×t² takes to rise by one from the present width.

@@ -153,7 +153,7 @@ func (l *ledger) spread(jobs int64) quota.Instant {
 }
 
 // awaitRefill holds a job until need has probably come back to an empty quota.
-func (l *ledger) awaitRefill(need, reserve int64, h *hold) {
+func (l *ledger) awaitRefill(c *quota.Claim, need, reserve int64, h *hold) {
 	r := &l.refill
 	switch {
 	case l.lastSent < l.retry && l.retry != quota.Forever && !(r.gradual() && l.drain.contested):
@@ -161,7 +161,14 @@ func (l *ledger) awaitRefill(need, reserve int64, h *hold) {
 	case r.gradual():
 		h.firm = max(h.firm, l.gradualDue(need, reserve))
 	case l.knowsRefill():
-		h.tell(l.windowDue(need, reserve), l)
+		due := l.windowDue(need, reserve)
+		if c.LastCall != quota.Forever && l.trip > scale(l.window.duration(), cheap) {
+			// The time is counted from answers, though the server may have counted a round trip
+			// sooner. A job that is short of time does not wait out that doubt.
+			h.guess = max(h.guess, due)
+			due = due.Add(-min(l.trip, silence))
+		}
+		h.tell(due, l)
 	}
 }
 

@@ -44,8 +44,13 @@ func (w *wall) dry() quota.Instant {
 	return w.latest.sentAt.Add(clampWait(w.latest.wait - time.Second))
 }
 
-// passed returns when the silence of the probe shows that it has got through.
-func (w *wall) passed() quota.Instant { return w.probe.Add(max(silence, 2*w.latest.trip())) }
+// passed returns when the silence of the probe shows that it has got through. That takes
+// several times as long as a refusal did, and longer where the wall has stood long enough
+// to make the delay cheap.
+func (w *wall) passed() quota.Instant {
+	affordable := min(scale(w.probe.Sub(w.began), testCost), silence)
+	return w.probe.Add(max(affordable, convincing*w.latest.trip(), firstProbe/10))
+}
 
 // next returns when the next request may go.
 func (w *wall) next() quota.Instant {

@@ -24,6 +24,8 @@ type window struct {
 	span     time.Duration // the longest time to a reset that was seen
 	length   time.Duration // stated or measured; 0 if unknown
 	tooShort time.Duration // a length that has drawn a refusal
+	guesses  int           // how many have
+	opened   bool          // our request opened this window, so it shows the length
 }
 
 // standing is where an answer falls against the current window.
@@ -68,9 +70,11 @@ func (w *window) add(a *answer, place standing) {
 	if place == newer {
 		w.timed, w.reset = true, quota.Forever
 		w.firstSent, w.firstCame = a.sentAt, a.now
-		if a.others() <= 0 && (a.alone || a.lowest < 0) {
-			w.measure(a)
-		}
+		w.opened = a.others() <= 0 && (a.alone || a.lowest < 0)
+	}
+	// A timestamp from a skewed clock is placed by the Date header, so later answers may sharpen it.
+	if w.opened && (place == newer || a.coarse && a.hasReset && a.reset < w.reset) {
+		w.measure(a)
 	}
 	w.lastCame, w.last = a.came, a.reset
 	if a.hasReset && a.reset < w.reset {
@@ -85,13 +89,13 @@ func (w *window) add(a *answer, place standing) {
 	}
 }
 
-// measure learns the length from the answer to the request that opened a window.
+// measure learns the length of a window that we opened from one of its answers.
 func (w *window) measure(a *answer) {
 	if a.delay {
 		w.length = a.reset.Sub(a.now)
 		return
 	}
-	length := a.reset.Sub(a.sentAt) + a.rounding
+	length := a.reset.Sub(w.firstSent) + a.rounding
 	if a.coarse {
 		// Servers round a timestamp up or down, so a window of 2 s and one of 3 s can look
 		// alike. Where the difference is worth one refusal, the shorter is tried first.
@@ -109,12 +113,17 @@ func (w *window) measure(a *answer) {
 	}
 }
 
-// outlasted learns from the refusal of a request that was sent one length after spentAt.
-func (w *window) outlasted(a *answer, spentAt quota.Instant) {
-	if a.coarse && w.length > 0 && spentAt != quota.Always && a.sentAt >= spentAt.Add(w.length) {
-		w.tooShort = w.length
-		w.length += a.rounding
+// lengthen learns from the refusal of a request that was sent one length after spentAt. It
+// reports whether that length was a guess at how the server rounds, which it then corrects.
+func (w *window) lengthen(a *answer, spentAt quota.Instant) bool {
+	guessed := a.coarse && w.length > 0 && a.rounding > scale(w.length, cheap) && w.guesses < 2
+	if !guessed || spentAt == quota.Always || a.sentAt < spentAt.Add(w.length) {
+		return false
 	}
+	w.guesses++
+	w.tooShort = w.length
+	w.length += a.rounding
+	return true
 }
 
 // due returns when what was spent at spentAt has come back, or Forever if nothing says.

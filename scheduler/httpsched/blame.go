@@ -41,6 +41,7 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 	if a.sent.After(account.lastSent) {
 		account.lastSent = a.sent
 	}
+	v.route.latency.add(a.heard.Sub(a.sent))
 	account.host.serve()
 	account.probes.serve()
 	if account.pausesAll(a.heard) && account.appeal.serve(a) {
@@ -132,7 +133,7 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 		d.widenLocked(v, home)
 	case !convinced && len(a.report.Readings) > 0 && v.url.trouble.count == 1:
 		d.setApartLocked(&v.own, home) // the quota is not spent, so there is a limit on requests of this kind
-	case v.url.hash == home.lastURL:
+	case home.justServed(v):
 		d.widenLocked(v, home) // the URL has just been served, so a quota has run out
 	case !home.served && a.wait() <= moment:
 		d.widenLocked(v, home) // nothing suggests that another URL would fare better, and it costs little
@@ -154,7 +155,7 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 func (d *directory) setApartLocked(s *scope, home *bucket) {
 	d.assignLocked(s, d.newBucketLocked())
 	s.apart = true
-	if s.trouble.strikes == 0 {
+	if s.trouble.strikes == 0 && home.suspicion.weight > 0 {
 		home.suspicion.suspects = append(home.suspicion.suspects, s)
 	}
 }

@@ -28,6 +28,9 @@ type bucket struct {
 	closedWith  error // what its requests fail with until then
 }
 
+// justServed reports whether the bucket's latest good answer was to the same method and URL.
+func (b *bucket) justServed(v *visit) bool { return v.route == b.lastRoute && v.url.hash == b.lastURL }
+
 // explains reports whether the counts in an answer could be those of b's quota.
 func (b *bucket) explains(s *sample, a *answer) bool {
 	earlier := b.sample

@@ -24,7 +24,8 @@ type directory struct {
 	ceiling time.Duration
 
 	// mu guards everything that can be reached from here. The scheduler is called with
-	// it held, and never calls back.
+	// it held, and never calls back. It builds a bucket then, but no account, since a request
+	// is moved only within the account where it already is.
 	mu       sync.Mutex
 	serial   uint64
 	hosts    *simplelru.LRU[string, *host]
@@ -68,6 +69,7 @@ func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Ta
 	v.group = d.childLocked(&a.all, s.group)
 	v.route = d.childLocked(v.group, s.route)
 	v.url = d.childLocked(v.route, s.url)
+	v.answerTakes = v.route.latency.usualMost()
 	v.own = scope{parent: v.url, hash: d.serial, visit: v}
 
 	v.steered = to != nil
@@ -77,7 +79,7 @@ func (d *directory) enter(v *visit, req *http.Request, c caller, to scheduler.Ta
 	}
 	v.movable = scheduler.NewMovable(to)
 	v.url.adopt(&v.own)
-	if b := v.own.home(); v.began.Before(b.closedUntil) {
+	if b := v.own.home(); !v.steered && v.began.Before(b.closedUntil) {
 		v.movable.Cancel(b.closedWith)
 	}
 }

@@ -34,13 +34,15 @@ type exchange struct {
 }
 
 func (x *exchange) run(opts []scheduler.JobOption) (*http.Response, error) {
-	ctx, to := x.req.Context(), x.visit.movable
+	ctx, cancel := queueContext(x.req.Context(), x.visit.answerTakes)
+	defer cancel()
+	to := x.visit.movable
 	x.queued = x.visit.began
 	var err error
 	x.held, err = scheduler.Reserve(ctx, to, opts...)
 	for err == nil {
 		next := x.attempt()
-		if !next.again || !x.mayRepeat(next.backoff) {
+		if !next.again || !x.mayRepeat(ctx, next.backoff) {
 			return x.deliver()
 		}
 		x.kept = nil
@@ -111,12 +113,12 @@ func (x *exchange) send() error {
 
 // mayRepeat reports whether the request can be sent again after backoff. If so, it has got
 // the request's body afresh.
-func (x *exchange) mayRepeat(backoff time.Duration) bool {
+func (x *exchange) mayRepeat(queue context.Context, backoff time.Duration) bool {
 	if x.answer.final || x.attempts == x.t.attempts || !safeToRepeat(x.req, &x.answer) {
 		return false
 	}
 	// This attempt's result says more than a timeout would.
-	if deadline, ok := x.req.Context().Deadline(); ok && time.Until(deadline) <= backoff {
+	if deadline, ok := queue.Deadline(); ok && time.Until(deadline) <= backoff {
 		return false
 	}
 	if x.req.Body == nil || x.req.Body == http.NoBody {

@@ -41,7 +41,7 @@ func (v *visit) hopeful(a *answer) bool {
 		return v.sharesALimit(a)
 	case !account.host.served, plainRefusal && !account.all.served:
 		return false
-	case a.unsent, t.manyRoutes && t.manyURLs, v.url.hash == home.lastURL:
+	case a.unsent, t.manyRoutes && t.manyURLs, home.justServed(v):
 		return true // the URL is not to blame
 	case a.report.Throttled && account.limited(a.heard):
 		return true
@@ -88,7 +88,7 @@ func (d *directory) timeLeftLocked(v *visit, a *answer, hopeful bool) (left time
 		if !d.pastCeiling(t, a) {
 			return d.ceiling, true
 		}
-		if !a.report.Isolated {
+		if !a.report.Isolated && !v.steered {
 			d.closeLocked(v, a, &v.account.all)
 		}
 		return 0, false
@@ -99,9 +99,9 @@ func (d *directory) timeLeftLocked(v *visit, a *answer, hopeful bool) (left time
 	tooLong := lasted+a.wait() > min(patience, d.ceiling) && !firstRefusal
 	neverUp := !a.report.Throttled && !v.account.host.served && lasted > shortPatience
 	if !tooLong && !neverUp {
-		return max(patience-lasted, 0), true
+		return max(min(patience, d.ceiling)-lasted, 0), true
 	}
-	if !a.report.Isolated {
+	if !a.report.Isolated && !v.steered {
 		d.giveUpLocked(v, a, culprit)
 	}
 	return 0, false
@@ -110,7 +110,7 @@ func (d *directory) timeLeftLocked(v *visit, a *answer, hopeful bool) (left time
 // pastCeiling reports whether a run of setbacks has lasted longer than the user will wait.
 // One long wait is left to the scheduler, whose error says until when.
 func (d *directory) pastCeiling(t *trouble, a *answer) bool {
-	if t.count <= 1 || a.exhausted() && t.rounds <= maxLostRefills {
+	if t.rounds <= 1 || a.exhausted() && t.rounds <= maxLostRefills {
 		return false
 	}
 	return a.heard.Sub(t.since)+min(a.wait(), patience) > d.ceiling

@@ -27,7 +27,7 @@ func (d *directory) placeLocked(v *visit, a *answer) {
 		// Caches and error pages leave the counts out, so only a fresh success shows a free route.
 		succeeded := a.good() && !a.cached && a.status < http.StatusBadRequest
 		if succeeded && account.counted && !route.counted && !route.sure {
-			d.placeUncountedLocked(v)
+			d.placeUncountedLocked(v, a)
 		}
 		return
 	}
@@ -95,12 +95,12 @@ func (d *directory) bucketForLocked(v *visit, a *answer, s *sample) *bucket {
 }
 
 // placeUncountedLocked takes a route that has no counts out of the quota of those that have.
-func (d *directory) placeUncountedLocked(v *visit) {
+func (d *directory) placeUncountedLocked(v *visit, a *answer) {
 	account := v.account
 	if account.uncounted == nil {
 		account.uncounted = d.newBucketLocked()
 	}
-	account.probes.settle(v.route, false, nil)
+	account.probes.settle(v.route, false, a)
 	v.route.sure = true
 	d.assignLocked(v.route, account.uncounted)
 	if v.group.bucket == nil {

@@ -20,6 +20,7 @@ type scope struct {
 	trouble trouble
 
 	// These are for a route.
+	latency    latency
 	counted    bool      // it has had counts
 	sure       bool      // there is evidence that it shares its bucket's quota
 	emptied    time.Time // when an answer of its own last left nothing
@@ -57,7 +58,7 @@ func (s *scope) followers() iter.Seq[*visit] {
 
 // visitsIn yields the scope's requests that are in b.
 func (s *scope) visitsIn(b *bucket) iter.Seq[*visit] {
-	mayBeIn := func(child *scope) bool { return child.visit == nil || child.home() == b }
+	mayBeIn := func(child *scope) bool { return child.visit == nil || child.home() == b && !child.visit.steered }
 	return func(yield func(*visit) bool) { s.walk(mayBeIn, yield) }
 }
 

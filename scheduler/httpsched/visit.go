@@ -14,6 +14,7 @@ type visit struct {
 
 	began       time.Time
 	hasDeadline bool
+	answerTakes time.Duration // at most, as a rule; 0 if that is unknown
 	pattern     *pattern
 	resource    resource
 	movable     *scheduler.Movable
