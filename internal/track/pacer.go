@@ -115,6 +115,10 @@ func (p *pacer) accept(now, sentAt quota.Instant, fs *flights) {
 	case !w.stands:
 	case sentAt >= w.latest.now:
 		p.fall(sentAt)
+	case sentAt >= w.raised:
+		// It got through, but one that went with it did not. So this is a new wall, after a new run.
+		p.run, p.opened, p.mark, p.idle = w.probes, sentAt, sentAt, 0
+		w.began, w.raised, w.probes = w.latest.sentAt, w.latest.now, 0
 	default:
 		w.thin(now, fs)
 	}

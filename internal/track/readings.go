@@ -70,6 +70,8 @@ func (l *Learner) follow(now quota.Instant, f *flight, q *ledger, r *quota.Readi
 	switch {
 	case e.Report.Unmetered, r.HasLimit && r.Limit <= 0:
 		usable = false
+	case a.refused && q.following && r.HasLimit && q.reading.HasLimit && r.Limit != q.reading.Limit && q.credit.lowest() > 0:
+		usable = false // it is of a second limit that shows only when it refuses, so the pacer learns that one
 	case strings.HasPrefix(unit, "priority-"):
 		usable = false // work that this allowance cannot cover is served at the standard tier
 	case strings.HasPrefix(unit, "concurrent"):
