@@ -50,6 +50,8 @@ func (c *cycle) brief() bool { return c.dry.Sub(c.last) <= 4*per(c.dry.Sub(c.mar
 // burst reports whether the run was short beside the wall, as it is in a window.
 func (c *cycle) burst() bool { return c.run > 1 && c.dry.Sub(c.last) > c.last.Sub(c.first)/2 }
 
+func (c *cycle) likeAWindow() bool { return c.burst() && !c.brief() }
+
 func (s *schedule) proven() bool { return s.size > 0 && s.walls >= convincing }
 
 // expects reports whether a wall that has stood so long is no surprise.
@@ -138,22 +140,31 @@ func (s *schedule) learn(c *cycle) {
 	switch {
 	case s.size == 0:
 		s.begin(c)
-	case s.size == 1 && c.burst() && !c.brief() && c.run > 2*convincing && !c.unavailable:
+	case s.size > 1:
+		s.correctWindow(c)
+	case c.likeAWindow() && c.run > 2*convincing && !c.unavailable:
 		s.replay(c)
-	case s.size == 1:
+	default:
 		s.pace(c)
-	case s.lockout > 0 && c.run < convincing*s.size, c.run >= convincing*s.size && !s.expects(c.dry.Sub(c.began)):
+	}
+}
+
+// correctWindow learns from a wall that was met while a window was being replayed.
+func (s *schedule) correctWindow(c *cycle) {
+	stood, severalRuns := c.dry.Sub(c.began), c.run >= convincing*s.size
+	switch {
+	case severalRuns && !s.expects(stood), !severalRuns && s.lockout > 0:
 		s.lockedOut(c)
+	case c.run < s.size && c.likeAWindow() && c.run > convincing && (!nearly(c.run, s.size) || stood > s.long/2):
+		s.replay(c) // the limit is lower than it was taken to be
 	case nearly(c.run, s.size):
 		s.whole, s.halving = true, false
 		s.bracket(c, c.replayed)
-	case c.burst() && !c.brief() && c.run > convincing:
-		s.replay(c) // the limit is lower than it was
 	case s.whole:
 		s.whole, s.halving = false, false // one short run may be the network's doing
 		s.bracket(c, c.replayed)
 	default:
-		s.pace(c)
+		s.pace(c) // runs keep falling short, so there is no window
 	}
 }
 
