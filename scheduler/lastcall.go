@@ -55,11 +55,10 @@ func (s *Scheduler) watchLastCallLocked(j *job) (stop func()) {
 // startOutOfTurnLocked starts a reservation if its policies agree and the job ahead of it
 // waits for a tracker, and reports whether it did.
 func (s *Scheduler) startOutOfTurnLocked(j *job) bool {
-	parked := j.node.lane
-	for parked != nil && parked.parkedFor == nil {
-		parked = parked.parent
+	if !j.node.waitsForTrackerLocked() || j.node.heldLocked() {
+		return false
 	}
-	if parked == nil || !parked.tracked || j.node.heldLocked() || !s.mayStartLocked(j) || !s.checkLocked(j, s.nowLocked()) {
+	if !s.mayStartLocked(j) || !s.checkLocked(j, s.nowLocked()) {
 		return false
 	}
 	n := j.node
@@ -72,4 +71,14 @@ func (s *Scheduler) startOutOfTurnLocked(j *job) bool {
 	}
 	s.kickLocked()
 	return true
+}
+
+// waitsForTrackerLocked reports whether a tracker is what holds up the queue at n, or the
+// nearest one above it that is held up.
+func (n *node) waitsForTrackerLocked() bool {
+	parked := n.lane
+	for parked != nil && parked.parkedFor == nil {
+		parked = parked.parent
+	}
+	return parked != nil && parked.tracked
 }

@@ -12,13 +12,14 @@ import (
 
 // Reservation is admission for one request that the caller makes itself, for code
 // such as a transport, whose work does not end when a func returns. It must be
-// released. Its methods are safe for concurrent use, and do nothing after Release.
+// released. Its methods are safe for concurrent use. Those that report on the request do
+// nothing after Release.
 type Reservation struct {
 	own  ticket
 	s    *Scheduler
 	rank int64 // as given, since a ticket inside a job has another
 
-	// Inside a job, the request is paid for on that job's path too: by extra or,
+	// host is the job that the request is made inside, or nil. It is paid for on that job's path too: by extra or,
 	// if that is nil, by the admission of the job's attempt.
 	host    *job
 	extra   *ticket
@@ -34,9 +35,10 @@ type ticket struct {
 	loan  loan
 }
 
+// loan is the part of a ticket's terms that a job with a func does not have.
 type loan struct {
-	within   *admit.Stage
-	paid     bool
+	within   *admit.Stage  // of the job that the request is made inside, whose slots it shares
+	paid     bool          // that job's path has been charged for it
 	last     bool          // a retry that gives up its place in the queue
 	lastCall quota.Instant // as in a claim
 	decided  chan struct{} // closed when the ticket starts or fails; nil unless awaited
@@ -151,7 +153,7 @@ func (r *Reservation) chargeHostLocked(ctx context.Context, to Target) error {
 		return nil
 	}
 	if run.permit.Answered() {
-		run.permit.Stall(1)
+		run.permit.Stall(1) // the job has no request under way while this one waits
 		defer func() {
 			if r.hostRunLocked() != nil {
 				run.permit.Stall(-1)
@@ -198,6 +200,7 @@ func (s *Scheduler) redeemLocked(ctx context.Context, t *ticket, to Target) erro
 		return j.err()
 	}
 	if t.loan.within != nil {
+		// Ranks above any job's are divided among the tiers, and its priority orders it within its own.
 		const span = rankRoom / (4 * tiers)
 		t.terms.rank = maxRank + 2*t.tierLocked()*span + min(max(t.terms.rank, 1-span), span-1)
 	}

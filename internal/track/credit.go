@@ -13,14 +13,17 @@ import (
 //     sent after it came has been answered too.
 //   - Any answer, less every request that may have been counted after it, is left. That
 //     holds only while nobody else spends, so it never counts for more than the lowest answer.
+//
+// Say five requests leave together, and the answers so far are 9 and 7. The first bound is
+// 7 - 3 = 4, and the second is 9 - 4 = 5, so 5 may be spent.
 type credit struct {
 	sent, landed int64 // running totals of our costs
 
 	lows   []low  // the recent answers that no later one undercuts, so lowest first
 	newest uint64 // the order of the last-sent request that has been answered
 
-	ceiling     int64  // the best second bound, plus sent
-	ceilingCame uint64 // the landing that gave it
+	best     int64  // the highest second bound, kept as the value of sent at which it runs out
+	bestCame uint64 // the landing that gave it
 
 	unheard     int64 // cost that landed with no reading, and that no answer since covers
 	unheardCame uint64
@@ -53,14 +56,15 @@ func (c *credit) lowest() int64 {
 
 func (c *credit) inAir() int64 { return c.sent - c.landed }
 
+func (c *credit) secondBound() int64 { return c.best - c.sent }
+
 func (c *credit) left() int64 {
 	first := c.lowest() - c.inAir() - c.unheard
-	second := min(c.ceiling-c.sent, c.lowest())
-	return max(first, second)
+	return max(first, min(c.secondBound(), c.lowest()))
 }
 
 // contradicts reports whether an answer shows less than the second bound promised.
-func (c *credit) contradicts(a *answer) bool { return a.lowest >= 0 && c.ceiling-c.sent > a.left }
+func (c *credit) contradicts(a *answer) bool { return a.lowest >= 0 && c.secondBound() > a.left }
 
 // miss notes cost that landed without telling what was left.
 func (c *credit) miss(cost int64, came uint64) {
@@ -75,11 +79,11 @@ func (c *credit) add(a *answer, latest bool) {
 	if c.unheardCame <= c.newest {
 		c.unheard = 0
 	}
-	ceiling := a.left + a.before + a.cost
-	disproved := c.ceiling-c.sent > a.left && a.order == c.newest
-	better := ceiling > c.ceiling && !a.adopted // what landed before an adopted request was sent is unknown
+	runsOutAt := a.left + a.before + a.cost
+	disproved := c.secondBound() > a.left && a.order == c.newest
+	better := runsOutAt > c.best && !a.adopted // what landed before an adopted request was sent is unknown
 	if len(c.lows) == 0 || better || disproved {
-		c.ceiling, c.ceilingCame = ceiling, a.came
+		c.best, c.bestCame = runsOutAt, a.came
 	}
 
 	c.lows = slices.DeleteFunc(c.lows, func(l low) bool { return latest || l.came <= c.newest || l.left >= a.left })

@@ -35,6 +35,7 @@ func (c *crowd) next(fs *flights) quota.Instant {
 	if c.width == 0 {
 		return quota.Always
 	}
+	// The extra grows with the square of the calm, so that a cap that has risen is soon found.
 	extra := float64(c.accepted) / c.calm
 	if float64(fs.waiting+1) <= float64(c.width)+extra*extra {
 		return quota.Always
@@ -50,7 +51,7 @@ func (c *crowd) accept(sentAt quota.Instant) {
 }
 
 // explains reports whether a refusal can be put down to the cap, and if so narrows the width.
-// A cap that fewer and fewer requests cannot keep to is given up.
+// A cap is given up if refusals come in a row, or with under two thirds of its widest in flight.
 func (c *crowd) explains(b *setback, fs *flights) bool {
 	if c.strikes > 0 && fs.sentAfter(c.cutAt)-fs.sentAfter(heldSince(b)) >= convincing {
 		c.strikes = 0 // several have got in since the last refusal

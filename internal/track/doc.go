@@ -9,7 +9,7 @@
 //     (credit.go). Once that is gone it waits for the refill, which comes in windows
 //     (window.go) or gradually (refill.go).
 //   - The pacer deals with the setbacks that no ledger can time. It ignores strays
-//     (doubt.go) and waits out a run of them (wall.go). From that it learns a cap on
+//     (doubt.go) and waits when they mount up (wall.go). From that it learns a cap on
 //     concurrency (crowd.go) or a schedule (schedule.go).
 //
 // # Words
@@ -27,6 +27,9 @@
 //   - A wall is a time in which the server accepts nothing. A probe is a request that tests
 //     whether a wall has fallen, or a quota has come back. A run is the requests that were
 //     accepted between two walls.
+//   - A stray is a setback that owes nothing to our pace. A host is flaky if it has had a few,
+//     and noisy if it has had so many that they were taken for a limit. A limit is earnest once
+//     it has been seen beyond doubt.
 //   - A job's last call is when it stops waiting on a guess, so as to meet its deadline.
 //
 // Nothing here is safe for concurrent use: the policy's lock guards it.

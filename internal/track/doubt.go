@@ -1,6 +1,10 @@
 package track
 
-import "github.com/sluice/sluice/quota"
+import (
+	"math"
+
+	"github.com/sluice/sluice/quota"
+)
 
 // doubt weighs setbacks against accepted requests, so that a host that fails or refuses at
 // random is not taken for one that has a limit or is down.
@@ -43,7 +47,7 @@ func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	// What was sent well before this request would have been set back by now.
 	settled := b.sentAt.Add(-2 * b.trip())
 	if d.weight > 0 && settled > d.since {
-		worth := forgiveness * tolerance * tolerance
+		worth := forgiveness * tolerance * tolerance // so at the most, 3 setbacks in 4 are made up for
 		if b.refused && b.now < d.noisyUntil {
 			worth = d.forgiveness(b.now)
 		}
@@ -62,7 +66,7 @@ func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	if expected && b.refused {
 		needed = 1
 	}
-	if !b.certain && d.weight <= needed*d.tolerance(b)-1 {
+	if !b.certain && math.Ceil(d.weight) < needed*d.tolerance(b) {
 		return false
 	}
 	d.believed, d.weight = d.weight, 0
@@ -93,7 +97,8 @@ func (d *doubt) confirm(w *wall, good float64) {
 // rivals are the cause, so a limit that seems earnest is tested late, and once.
 func (d *doubt) suspectsNoise(s *schedule, now quota.Instant) bool {
 	slowdown := float64(s.gap()) / float64(max(s.best, 1))
-	if slowdown < stretch*stretch || d.earnest && (d.retested || slowdown < rivals) {
+	rivalsExplain := slowdown < rivals // each of them would slow us by one share
+	if slowdown < stretch*stretch || d.earnest && (d.retested || rivalsExplain) {
 		return false
 	}
 	d.retested = d.retested || d.earnest

@@ -11,12 +11,12 @@ type flight struct {
 	links list.Links[flight]
 	costs []quota.Cost
 
-	sentAt   quota.Instant
-	order    uint64 // how many requests had landed when it was sent
-	waiting  bool   // it has had no answer
-	answered bool   // a further answer is to a request that was never charged
-	inAir    bool   // nor is it overdue, so it has not landed
-	adopted  bool   // it was sent elsewhere first, so its order is unknown
+	sentAt  quota.Instant
+	order   uint64 // how many requests had landed when it was sent
+	waiting bool   // it has had no answer
+	inAir   bool   // nor is it overdue, so it has not landed
+	read    bool   // its counts have been taken in, so any more are of a request that was never charged
+	adopted bool   // it was sent elsewhere first, so its order is unknown
 }
 
 type flightLinks struct{}
@@ -47,7 +47,7 @@ func (fs *flights) release(f *flight) { fs.free = append(fs.free, f) }
 
 func (fs *flights) launch(now quota.Instant, f *flight) {
 	f.sentAt, f.order = now, fs.landings
-	f.waiting, f.inAir, f.answered = true, true, false
+	f.waiting, f.inAir, f.read = true, true, false
 	fs.waiting++
 	fs.inAir.Push(f)
 }

@@ -30,7 +30,7 @@ func (h *history) totalBefore(i int) int64 {
 
 func (h *history) total() int64 { return h.totalBefore(len(h.entries)) }
 
-// add records n at a time that is no earlier than any other.
+// add records n at the given time, or with the latest entry if that is later.
 func (h *history) add(at quota.Instant, n int64) {
 	if last := len(h.entries) - 1; last >= 0 && at <= h.entries[last].at {
 		h.entries[last].total += n // remove counts on one entry for each moment

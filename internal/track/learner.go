@@ -69,7 +69,7 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	paced := true
 	for _, q := range l.ledgers {
 		cost, stated := q.price(c.Costs)
-		if !q.following || cost == 0 || now >= q.recovered().Add(linger) {
+		if !q.following || cost == 0 || q.lapsed(now) {
 			continue
 		}
 		if stated && q.reading.HasLimit && cost > q.limit {
@@ -81,8 +81,8 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 			reserve += l.assessShare(q, cost, &h)
 		}
 		q.assess(c, reserve, l.flights.waiting, &h)
-		if q == l.untimed && q.credit.left()-reserve >= q.drain.need(cost, stated) && !q.drain.contested {
-			paced = l.pacer.wall.stands // proven credit outranks a schedule that only stands in for the reset
+		if q == l.untimed && q.covers(c, reserve) && !l.pacer.wall.stands {
+			paced = false // proven credit outranks a schedule that only stands in for the reset
 		}
 	}
 	if paced {
@@ -169,7 +169,7 @@ func (l *Learner) launch(now quota.Instant, f *flight, c *quota.Claim) {
 // stale reports whether what was learned is too old to send a burst on.
 func (l *Learner) stale(now quota.Instant) bool {
 	for _, q := range l.ledgers {
-		if q.following && now >= q.recovered().Add(linger) {
+		if q.following && q.lapsed(now) {
 			return true
 		}
 	}

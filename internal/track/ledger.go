@@ -15,9 +15,9 @@ type ledger struct {
 	listed     uint64        // the latest landing whose report named this quota
 	heard      quota.Instant
 	trip       time.Duration // of that answer
-	named      bool
-	documented bool // the user has stated this limit too
-	slow       bool // the latest answer took longer than a refusal would
+	named      bool          // the server has a name for it
+	documented bool          // the user has stated this limit too
+	slow       bool          // the latest answer took longer than a refusal would
 
 	limit int64 // as stated or, failing that, depth
 	depth int64 // the most that was seen to be available
@@ -141,7 +141,7 @@ func (l *ledger) learn(a *answer) (best bool) {
 // watchForRivals looks for a count that is lower than our own requests could have made it.
 func (l *ledger) watchForRivals(a *answer, place standing) {
 	// An answer that was counted before a refill is low without anyone's help.
-	noRefillSince := a.order >= l.credit.ceilingCame || place == within && !l.refill.gradual() && a.now < l.window.earliest()
+	noRefillSince := a.order >= l.credit.bestCame || place == within && !l.refill.gradual() && a.now < l.window.earliest()
 	step := l.step(a.cost)
 	refillTaken := l.refill.gradual() && step > 0 && a.trusted && a.left < a.cost && a.waited > convincing*step
 	if l.credit.contradicts(a) && noRefillSince || refillTaken {
@@ -161,7 +161,11 @@ func (l *ledger) assess(c *quota.Claim, reserve, waiting int64, h *hold) {
 	cost, stated := l.price(c.Costs)
 	need, inAir := l.drain.need(cost, stated), l.credit.inAir()
 	credit := l.credit.left() - reserve
+	// The credit charges what is in the air at its known cost. spare charges it at the worst.
 	spare := credit + inAir - l.drain.worstFall(inAir)
+	// Requests that ended unanswered may have cost nothing, which only another answer can show.
+	mayBeLeft := credit >= need || waiting == 0 && l.credit.lowest()-reserve >= need
+	awaitsAnswer := inAir > 0 && !c.Slotless
 
 	switch {
 	case spare >= need:
@@ -170,18 +174,25 @@ func (l *ledger) assess(c *quota.Claim, reserve, waiting int64, h *hold) {
 		}
 	case l.refill.gradual() && l.slow && inAir > 0:
 		l.awaitRefill(c, need, reserve, h) // answers come too late to prove credit
-	case credit >= need || l.credit.lowest()-reserve >= need && waiting == 0:
-		// The server has not said that the quota is spent, and one more answer will tell.
-		if inAir > 0 && !c.Slotless {
-			h.guess = max(h.guess, l.lastSent.Add(silence))
+	case mayBeLeft:
+		if awaitsAnswer {
+			h.guess = max(h.guess, l.lastSent.Add(silence)) // so they go one at a time
 		}
 	default:
 		l.awaitRefill(c, need, reserve, h)
-		if inAir > 0 && !c.Slotless {
+		if awaitsAnswer {
 			l.awaitProbe(-credit, need, reserve, h)
 		}
 	}
 }
+
+// covers reports whether answers have proved that there is enough for a job.
+func (l *ledger) covers(c *quota.Claim, reserve int64) bool {
+	return !l.drain.contested && l.credit.left()-reserve >= l.drain.need(l.price(c.Costs))
+}
+
+// lapsed reports whether what the ledger knows is too old to go by.
+func (l *ledger) lapsed(now quota.Instant) bool { return now >= l.recovered().Add(linger) }
 
 // awaitProbe holds a job behind the requests that have overdrawn the credit by owed. The first
 // of them is a probe for the refill. Others follow it only if it is silent, at the ramp's pace,

@@ -15,12 +15,12 @@ type pacer struct {
 	accepted history // when requests were sent, less those that were set back
 	served   bool    // some request has had a good answer
 
-	run    int64         // how many were accepted since the last wall fell
-	opened quota.Instant // when that was, or else when the first was sent
-	mark   quota.Instant // the last moment at which it stood
-	idle   time.Duration // how much of the time since then there was nothing to send
-	walled bool          // there has been a wall
-	plain  bool          // it has a limit that is not enforced with a status that means an outage too
+	run            int64         // how many were accepted since the last wall fell
+	opened         quota.Instant // when that was, or else when the first was sent
+	mark           quota.Instant // the last moment at which it stood
+	idle           time.Duration // how much of the time since then there was nothing to send
+	walled         bool          // there has been a wall
+	refusesPlainly bool          // its limit has refused with a 429 or the like, so a 503 from it is an outage
 
 	falseAlarm bool // the last wall was made of strays, and the learner has yet to undo its harm
 
@@ -128,7 +128,9 @@ func (p *pacer) accept(now, sentAt quota.Instant, fs *flights) {
 func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 	w := &p.wall
 	p.withdraw(b.sentAt)
-	b.refused = b.refused && !(b.unavailable && p.plain)
+	if b.unavailable && p.refusesPlainly {
+		b.refused = false
+	}
 	w.setbacks++
 	if b.sentAt < w.latest.now {
 		// It was sent before the latest was heard of, so it tells nothing new.
@@ -152,7 +154,7 @@ func (p *pacer) setBack(b *setback, fs *flights) (raised bool) {
 		w.crowd = 0
 	}
 	if p.schedule.size > 0 {
-		p.plain = p.plain || !b.unavailable
+		p.refusesPlainly = p.refusesPlainly || !b.unavailable
 	}
 	w.probeAt = b.now.Add(p.probeWait(b))
 	return raised

@@ -50,16 +50,19 @@ func (r *ramp) take(now quota.Instant, c *quota.Claim, waiting int64) {
 	}
 }
 
-// accept widens the ramp for an answer that took trip. covered is how many more requests
+// accept widens the ramp for an answer that took trip. credit is how many more requests
 // the server's counts cover, or -1 if there are none to go by.
-func (r *ramp) accept(trip time.Duration, waiting, covered int64) {
-	r.quick = trip < firstProbe
+func (r *ramp) accept(trip time.Duration, waiting, credit int64) {
+	r.quick = trip < silence/2
 	switch {
 	case float64(2*waiting) < r.width-1: // most of the width is untried
-	case covered >= 0:
+	case credit >= 0:
 		r.width++
 	default:
-		r.width += min(math.Pow(r.width/doublingWidth, 3), convincing)
+		// Without counts each extra request risks a refusal, so growth is slight until it is wide.
+		const mostPerAnswer = 3
+		nearness := r.width / doublingWidth
+		r.width += min(nearness*nearness*nearness, mostPerAnswer)
 	}
-	r.width = max(r.width, float64(covered/rivals))
+	r.width = max(r.width, float64(credit/rivals))
 }

@@ -62,7 +62,7 @@ func (l *Learner) follow(now quota.Instant, f *flight, q *ledger, r *quota.Readi
 	if f.adopted {
 		a.order, a.adopted = 0, true
 	}
-	a.adopted = a.adopted || f.answered
+	a.adopted = a.adopted || f.read
 	counted := a.readCounts(r, l.Documented)
 	a.readReset(r, e.Time)
 

@@ -24,13 +24,19 @@ type refill struct {
 
 func (r *refill) gradual() bool { return r.horizon > 0 }
 
+// horizonFor returns how long two requests of the given need take to come back, if gained
+// comes back in the given time.
+func horizonFor(need, gained int64, in time.Duration) time.Duration {
+	return max(scale(in, 2*float64(need)/float64(max(gained, 1))), 1)
+}
+
 // recognise looks in an answer for how the quota comes back. The window must not have heard
 // it yet. unexplained is the use that our own requests of the last window do not account for.
 func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 	r, w := &l.refill, &l.window
 	wait, need := a.reset.Sub(a.now), l.drain.need(a.cost, a.stated)
 	switch {
-	case r.gradual() || a.lowest < 0 && !w.timed:
+	case r.gradual(), a.lowest < 0 && !w.timed: // it is known, or there is nothing to compare with
 	case a.refused:
 		if a.trusted && w.timed && a.sentAt >= w.latest() {
 			l.missedRefill()
@@ -42,7 +48,7 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 		}
 		r.windows = r.windows || a.refilled && a.lowest < need
 	case l.slides(a, place, unexplained):
-		r.horizon, r.sliding = max(scale(max(w.duration(), wait, a.rounding), 2*float64(need)/float64(max(l.depth, 1))), 1), true
+		r.horizon, r.sliding = horizonFor(need, l.depth, max(w.duration(), wait, a.rounding)), true
 	case a.trusted:
 		// After a long wait, any kind of quota is whole again.
 		skippedAWindow := a.documented && a.reset.Sub(w.reset) > scale(a.period, stretch)
@@ -52,7 +58,7 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 		// A bucket's reset is when it will be full, so it moves away as the bucket is used.
 		receded := place == newer && wait > w.reset.Sub(w.firstCame)+max(a.rounding, silence)
 		if receded || a.refilled && a.sentAt >= w.firstCame {
-			r.horizon = max(scale(wait, 2*float64(need)/float64(max(min(a.limit-a.left, l.depth), 1))), 1)
+			r.horizon = horizonFor(need, min(a.limit-a.left, l.depth), wait)
 		}
 	}
 }
@@ -80,7 +86,7 @@ func (l *ledger) slides(a *answer, place standing, unexplained int64) bool {
 // missedRefill notes that nothing had come back after the reset, as in a sliding window.
 func (l *ledger) missedRefill() {
 	if r := &l.refill; !r.gradual() && !r.windows && !l.drain.contested {
-		r.horizon, r.sliding = max(l.step(2), 1), true
+		r.horizon, r.sliding = horizonFor(1, l.depth, l.window.duration()), true
 	}
 }
 
@@ -106,7 +112,7 @@ func (l *ledger) steer(a *answer) {
 	case !contested && a.alone && a.lowest < need:
 		// The answer shows exactly what came back during the wait.
 		gained := max(a.left+need-a.lowest, need)
-		measured := scale(a.waited, 2*float64(need)/float64(gained))
+		measured := horizonFor(need, gained, a.waited)
 		r.horizon = min(between(r.horizon, measured), scale(r.horizon, stretch))
 	case a.left < need:
 		r.horizon = scale(r.horizon, stretch)
@@ -124,21 +130,32 @@ func (l *ledger) steer(a *answer) {
 // obey learns from a refusal, for want of credit, that asks for a wait until the given time.
 func (l *ledger) obey(now, until quota.Instant) {
 	r, w := &l.refill, &l.window
-	wait := until.Sub(now) - time.Second // it is rounded up
-	atReset := w.timed && until.Sub(w.reset).Abs() <= w.slack
 	l.retry, r.luck = until, 0.5+rand.Float64()/2
+	atReset := w.timed && until.Sub(w.reset).Abs() <= w.slack
 	switch {
-	case !r.gradual() && w.timed && until < w.earliest().Add(-silence):
+	case r.gradual():
+		l.obeyGradual(until.Sub(now)-time.Second, atReset) // the wait is rounded up
+	case w.timed && until < w.earliest().Add(-silence):
 		r.horizon = 2 * max(until.Sub(now), l.step(1)) // only a gradual quota returns before its reset
-	case !r.gradual() && atReset && w.blur >= time.Second:
+	case atReset && w.blur >= time.Second:
 		l.retry = quota.Forever // it repeats a timestamp that may be rounded down
-	case !r.gradual():
-	case r.sliding && !l.drain.contested && w.timed && wait > l.step(4) && (!atReset || r.floor > 0):
+	}
+}
+
+// obeyGradual compares the least wait that a gradual quota has asked for with the short one
+// that it should need.
+func (l *ledger) obeyGradual(wait time.Duration, atReset bool) {
+	const farLonger = 8
+	r, w := &l.refill, &l.window
+	// Some sliding windows, such as httprate's, name a whole window whenever they refuse.
+	punishes := r.sliding && !l.drain.contested && w.timed && wait > l.step(4) && (!atReset || r.floor > 0)
+	switch {
+	case punishes:
 		r.floor = min(silence, w.duration()/4)
-	case atReset && wait > r.horizon, !w.timed && r.refused && wait > rivals*r.horizon:
+	case atReset && wait > r.horizon, !w.timed && r.refused && wait > farLonger*r.horizon:
 		*r = refill{windows: true} // it only looked gradual
 	case !w.timed && !r.refused:
-		r.horizon, r.refused = max(r.horizon, wait*3/2), true
+		r.horizon, r.refused = max(r.horizon, wait*3/2), true // it is the first word on the rate of refill
 	}
 }
 
@@ -155,8 +172,10 @@ func (l *ledger) spread(jobs int64) quota.Instant {
 // awaitRefill holds a job until need has probably come back to an empty quota.
 func (l *ledger) awaitRefill(c *quota.Claim, need, reserve int64, h *hold) {
 	r := &l.refill
+	asked := l.lastSent < l.retry && l.retry != quota.Forever
+	racing := r.gradual() && l.drain.contested // rivals would all come back at that time
 	switch {
-	case l.lastSent < l.retry && l.retry != quota.Forever && !(r.gradual() && l.drain.contested):
+	case asked && !racing:
 		h.tell(l.retry, l)
 	case r.gradual():
 		h.firm = max(h.firm, l.gradualDue(need, reserve))
@@ -178,6 +197,8 @@ func (l *ledger) knowsRefill() bool {
 	return l.refill.gradual() || l.window.timed || l.explained && l.window.length > 0
 }
 
+// gradualDue returns when to ask an empty gradual quota for need: one horizon after the last
+// request, unless the reset says better.
 func (l *ledger) gradualDue(need, reserve int64) quota.Instant {
 	r, w := &l.refill, &l.window
 	wait := r.horizon
@@ -191,18 +212,22 @@ func (l *ledger) gradualDue(need, reserve int64) quota.Instant {
 	toReset := clampWait(w.latest().Sub(l.lastSent))
 	pastReset := toReset + max(l.step(2*need), r.floor)
 	wait = min(wait, pastReset)
-	switch carried := l.limit - reserve - l.credit.lowest() - l.spent.since(w.firstSent); {
-	case l.drain.contested && l.retry != quota.Forever:
+	if l.drain.contested && l.retry != quota.Forever {
 		wait = scale(wait, r.luck)
-	case l.drain.contested || !r.sliding:
-	case carried <= need, l.documented && wait > toReset:
-		wait = pastReset
-	default:
-		wait = max(wait, per(toReset, carried/need))
 	}
-	return l.lastSent.Add(wait)
+	if l.drain.contested || !r.sliding {
+		return l.lastSent.Add(wait)
+	}
+
+	// Before its reset, a sliding window gives back only what the window before had used.
+	carried := l.limit - reserve - l.credit.lowest() - l.spent.since(w.firstSent)
+	if carried <= need || l.documented && wait > toReset {
+		return l.lastSent.Add(pastReset)
+	}
+	return l.lastSent.Add(max(wait, per(toReset, carried/need)))
 }
 
+// windowDue returns when need has come back to an empty window.
 func (l *ledger) windowDue(need, reserve int64) quota.Instant {
 	w := &l.window
 	spentAt := quota.Always

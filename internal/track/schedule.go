@@ -82,14 +82,16 @@ func (s *schedule) next(accepted *history) quota.Instant {
 	return from.Add(s.period(from.Add(s.long)))
 }
 
-// period falls along a cubic from long, lingers at short, and then goes on falling until it
-// meets a wall. It runs on time and not on requests, or a slow rival would never catch up.
+// period returns the period to use at a given time. As TCP's CUBIC does (RFC 9438), it moves
+// quickly from the safe value to the one that was refused, lingers there, and then goes on ever
+// faster until it meets a wall. It runs on time and not on requests, or a slow rival would
+// never catch up.
 func (s *schedule) period(at quota.Instant) time.Duration {
 	if s.halving {
 		return s.long / 2
 	}
-	keep := max(convincing*s.long, s.keep, silence) + scale(s.opened.Sub(s.born), seniority)
-	x := math.Pow(1-float64(clampWait(at.Sub(s.opened)))/float64(keep), 3)
+	toShort := max(convincing*s.long, s.keep, silence) + scale(s.opened.Sub(s.born), seniority)
+	x := math.Pow(1-float64(clampWait(at.Sub(s.opened)))/float64(toShort), 3)
 	if x > 0 {
 		return s.short + scale(s.long-s.short, x)
 	}
@@ -119,7 +121,8 @@ func (s *schedule) probeWait(now quota.Instant, stood time.Duration, step float6
 	case size <= 1 || accepted.timeOf(size) == quota.Always:
 		return max(wait, firstProbe)
 	}
-	// The probes halve what is left of the bracket, and then gallop beyond it.
+	// The true period should lie between short and long. Each probe halves what is left of that
+	// range, down to a least step. Past long, each doubles the distance from it.
 	age := now.Sub(accepted.timeOf(size))
 	room, least := s.long-age, scale(s.long, step/5)
 	switch {
@@ -174,11 +177,13 @@ func (s *schedule) correctWindow(c *cycle) {
 func (s *schedule) begin(c *cycle) {
 	equal := nearly(min(c.run, s.candidate), max(c.run, s.candidate))
 	unrelated := s.candidate == 0 || c.run > 4*s.candidate
+	refusedBatch := c.pushed && !c.unavailable
+	mayBeOutage := !c.brief() && (c.unavailable || c.burst() && s.walls < convincing)
 	switch {
-	case c.burst() && (equal || c.pushed && !c.unavailable):
+	case c.burst() && (equal || refusedBatch):
 		s.replay(c)
 		s.halving = true
-	case unrelated, !c.brief() && (c.unavailable || c.burst() && s.walls < convincing):
+	case unrelated, mayBeOutage:
 		s.candidate, s.long = c.run, 0
 		s.bracket(c, c.first)
 	default:
@@ -197,7 +202,7 @@ func (s *schedule) replay(c *cycle) {
 	s.bracket(c, c.first)
 }
 
-// bracket takes the periods from the age of a request at the two ends of the last probe's wait.
+// bracket takes short and long from the age of a request at the two ends of the last probe's wait.
 func (s *schedule) bracket(c *cycle, from quota.Instant) {
 	age := clampWait(c.fell.Sub(from))
 	s.short = max(clampWait(c.dry.Sub(from)), 1)

@@ -79,7 +79,7 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 			l.ledgers, l.statedWidth, l.covered = nil, 0, true
 		}
 		spent = l.read(now, f, e)
-		f.answered = true
+		f.read = true
 	} else {
 		l.landUnheard(now, f) // the readings describe a tracker below this one
 	}
@@ -91,7 +91,7 @@ func (l *Learner) observe(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		}
 	case !r.Isolated && (e.Nearest || e.Paused):
 		if !first {
-			l.pacer.count(f.sentAt) // for the setback to withdraw
+			l.pacer.count(f.sentAt) // it is of a request that was never counted, and a setback withdraws one
 		}
 		l.setBack(now, f, c, e, spent)
 	case first:
@@ -104,13 +104,13 @@ func (l *Learner) accept(now quota.Instant, f *flight, e *quota.Event) {
 	if l.pacer.falseAlarm {
 		l.ramp, l.pacer.falseAlarm = l.rampBefore, false
 	}
-	covered := l.creditFor(f, e)
+	credit := l.creditFor(f, e)
 	if l.pacer.walled {
-		covered = -1 // there is a limit that neither the counts nor the user have told of
+		credit = -1 // there is a limit that neither the counts nor the user have told of
 	} else if len(l.Documented) > 0 || l.statedWidth > 0 {
 		l.covered = true
 	}
-	l.ramp.accept(now.Sub(f.sentAt), l.flights.waiting+1, covered)
+	l.ramp.accept(now.Sub(f.sentAt), l.flights.waiting+1, credit)
 }
 
 // creditFor returns how many more requests like f the counts cover, or -1 if there are none.
@@ -134,7 +134,7 @@ func (l *Learner) creditFor(f *flight, e *quota.Event) int64 {
 		}
 	}
 	if least > maxAmount {
-		return doublingWidth * rivals
+		return doublingWidth * rivals // enough to take the ramp to where it doubles
 	}
 	return least
 }

@@ -13,7 +13,7 @@ type setback struct {
 	refused     bool          // it may be a limit's doing
 	unavailable bool          // it may be an outage
 	pushed      bool          // we were sending as fast as we could
-	unlikely    bool          // a limit is the less likely of the two
+	unlikely    bool          // it may be either, and an outage is likelier
 	certain     bool          // it is no accident
 }
 

@@ -37,8 +37,8 @@ type answer struct {
 // good reports whether the server dealt with the request, even if only to reject it.
 func (a *answer) good() bool { return !a.report.Throttled && !a.report.Unavailable }
 
-// held reports whether the attempt had to wait for its turn at all.
-func (a *answer) held() bool { return a.queued >= moment/100 }
+// hadToQueue reports whether the attempt had to wait for its turn at all.
+func (a *answer) hadToQueue() bool { return a.queued >= moment/100 }
 
 // wait returns how long a refusal asked the client to wait, or 0.
 func (a *answer) wait() time.Duration {
@@ -53,8 +53,8 @@ func (a *answer) exhausted() bool {
 	return slices.ContainsFunc(a.report.Readings, func(r quota.Reading) bool { return r.HasRemaining && r.Remaining <= 0 })
 }
 
-// failure returns the error that statistics and logs get, or nil if the request did not fail.
-func (a *answer) failure() error {
+// asError returns the error that statistics and logs get, or nil if the request did not fail.
+func (a *answer) asError() error {
 	switch {
 	case a.err != nil:
 		return noResponse{a.err}

@@ -27,12 +27,12 @@ func workloads() map[string]workload {
 	signed := "eyJhbGciOiJIUzI1NiJ9." + base64.RawURLEncoding.EncodeToString([]byte(`{"iss":"us","sub":"ann","exp":1}`)) + ".c2ln"
 	limits := httpsched.WithLimits(quota.Limit{Count: 1e9, Per: time.Second})
 	return map[string]workload{
-		"no headers": {allocations: 24},
-		"headers":    {header: counts, allocations: 26},
-		"JWT":        {header: counts, token: signed, allocations: 26},
-		"buckets":    {header: append(counts, "X-RateLimit-Resource", "core"), allocations: 26},
-		"limits":     {header: counts, opts: []httpsched.Option{limits}, allocations: 33},
-		"scheduler":  {header: counts, opts: []httpsched.Option{httpsched.WithScheduler(scheduler.New())}, allocations: 38},
+		"no headers": {allocations: 10},
+		"headers":    {header: counts, allocations: 11},
+		"JWT":        {header: counts, token: signed, allocations: 11},
+		"buckets":    {header: append(counts, "X-RateLimit-Resource", "core"), allocations: 11},
+		"limits":     {header: counts, opts: []httpsched.Option{limits}, allocations: 16},
+		"scheduler":  {header: counts, opts: []httpsched.Option{httpsched.WithScheduler(scheduler.New())}, allocations: 21},
 	}
 }
 

@@ -70,7 +70,7 @@ func (d *directory) serveLocked(v *visit, a *answer) {
 func (d *directory) serveBucketLocked(v *visit, a *answer, b *bucket) {
 	v.account.lastServed = b
 	b.served, b.lastRoute, b.lastURL = true, v.route, v.url.hash
-	b.spent = a.exhausted() && !b.perResource
+	b.noteSpent(a.exhausted())
 	before := b.trouble
 	v.account.strays += b.suspicion.forgive(a, &before)
 	if !b.trouble.end(a) {
@@ -91,19 +91,21 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 	d.reuniteLocked(v, a)
 	home := v.route.home()
 	if v.own.bucket != nil && !v.own.apart {
-		d.assignLocked(&v.own, nil) // it was only borrowing a turn
+		d.assignLocked(&v.own, nil) // judgeLocked had lent it a turn in another bucket
 	}
 	for _, s := range [...]*scope{&v.own, v.url, v.route} {
 		s.trouble.add(v, a)
 	}
 	v.account.host.setBack(v.account)
 
-	// A setback stays out of the bucket's account if its request waits elsewhere, or if it is
-	// isolated: other requests are being served, and it asks nobody to wait.
+	// A request that is set apart has its own tracker to hear of the setback. Any other keeps it
+	// from the bucket's tracker only by marking it isolated: it asks nobody to wait, and there is
+	// no sign that others fare as badly.
 	staysApart := v.apart() && !v.account.pausesAll(a.heard)
 	everyones := a.exhausted() || a.report.Global
-	a.report.Isolated = (v.singledOut(a) || v.awaitsWitness(a)) && a.wait() == 0 && !everyones && !staysApart
-	if !staysApart && !a.report.Isolated || a.exhausted() {
+	onlyItsOwn := a.wait() == 0 && !everyones && (v.singledOut(a) || v.awaitsWitness(a))
+	a.report.Isolated = onlyItsOwn && !staysApart
+	if a.exhausted() || !staysApart && !onlyItsOwn {
 		home.trouble.add(v, a)
 		home.lastSetback = a.heard
 	}
@@ -168,6 +170,6 @@ func (d *directory) widenLocked(v *visit, home *bucket) {
 		}
 	}
 	home.suspicion.suspects = nil
-	home.spent = !home.perResource
+	home.noteSpent(true)
 	v.route.bucket = home // it stays, should a probe show the other routes to be free
 }

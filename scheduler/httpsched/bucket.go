@@ -28,6 +28,9 @@ type bucket struct {
 	closedWith  error // what its requests fail with until then
 }
 
+// noteSpent records whether a quota has run out. That of one resource says nothing of the rest.
+func (b *bucket) noteSpent(spent bool) { b.spent = spent && !b.perResource }
+
 // justServed reports whether the bucket's latest good answer was to the same method and URL.
 func (b *bucket) justServed(v *visit) bool { return v.route == b.lastRoute && v.url.hash == b.lastURL }
 
@@ -54,7 +57,7 @@ func (b *bucket) signature() uint64 {
 // record takes in an answer's counts. It keeps them if they are sure to be the latest.
 func (b *bucket) record(s *sample, a *answer) {
 	b.most = max(b.most, s.left)
-	b.spent = a.exhausted() && !b.perResource
+	b.noteSpent(a.exhausted())
 	if b.spent {
 		s.route.emptied = a.heard
 	} else if a.sent.After(b.hadRoom) {
@@ -65,16 +68,21 @@ func (b *bucket) record(s *sample, a *answer) {
 		b.sample = new(*s)
 		return
 	}
-	// A route with a quota of its own would find it almost whole at first. If it finds it used,
-	// and by more than the route before it did, the two share it. For a probe, which goes alone,
-	// it is enough to find much less than has been seen.
 	later := !a.sent.Before(earlier.heard)
-	fellFurther := later && s.left < earlier.left && s.limit-s.left >= aRun
-	probeFoundLess := s.route.probedFrom != nil && b.most-s.left >= aRun
-	if !s.route.counted && (fellFurther || probeFoundLess) {
+	if !s.route.counted && b.foundUsed(s, later) {
 		earlier.route.sure, s.route.sure = true, true
 	}
 	if later {
 		*earlier = *s
 	}
+}
+
+// foundUsed reports whether a route's first counts show it to share b's quota. With a quota of
+// its own it would have found almost all left: 99 of 100, and not 49 just after another route's
+// 50. later means that it was sent after b's sample was heard. A probe need not have been, if it
+// finds much less than b has had, since no other request of its route can have spent that.
+func (b *bucket) foundUsed(s *sample, later bool) bool {
+	fellFurther := later && s.left < b.sample.left && s.limit-s.left >= several
+	probeFoundLess := s.route.probedFrom != nil && b.most-s.left >= several
+	return fellFurther || probeFoundLess
 }

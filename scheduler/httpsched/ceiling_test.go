@@ -147,7 +147,9 @@ func TestHostThatStaysDownFailsItsQueueAtTheCeiling(t *testing.T) {
 			r.get(t.Context(), api+"/items/0")
 			time.Sleep(time.Second)
 			assert.Positive(t, r.failBatch(100))
-			assert.InEpsilon(t, cmp.Or(c.ceiling, 90*time.Minute), r.now(), 0.3, "the first probe past the ceiling ends the wait")
+			ceiling := cmp.Or(c.ceiling, 90*time.Minute)
+			assert.Greater(t, r.now(), ceiling-30*time.Second, "only a named wait that would pass the ceiling is cut short")
+			assert.Less(t, r.now(), ceiling+10*time.Minute, "the first probe past the ceiling ends the wait")
 
 			time.Sleep(back - r.now())
 			assert.Less(t, r.timed(api+"/items/1"), 15*time.Second)

@@ -10,7 +10,8 @@
 //
 // A request is sent again only if its body can be replayed and the server cannot act on
 // it twice: it was refused, it never left, its method is idempotent, or it has an
-// Idempotency-Key. When the client gives up, the caller gets the server's last response.
+// Idempotency-Key. When the client gives up on a request, the caller gets its last response
+// or error.
 //
 // # How it works
 //
@@ -27,9 +28,13 @@
 //   - Trouble is a run of setbacks with no good answer among them.
 //   - The ceiling is the longest wait, from [WithMaxWait].
 //
-// Each request is an exchange, which loops over attempts. The directory gives it a bucket,
-// and hears each answer in three steps. It places the route in the bucket that the counts
-// point to (place.go), and probes other routes that may not belong where they wait
-// (probe.go). It blames a setback on the narrowest scope that explains it (blame.go). And it
-// judges whether to try again (retry.go) or to give up (patience.go).
+// Each request is an exchange, which loops over attempts. The directory gives it a bucket, and
+// hears each answer in four steps:
+//
+//  1. It places the route in the bucket that the counts point to (place.go).
+//  2. It blames a setback on the narrowest scope that explains it (blame.go), and tells the
+//     policies. A scope that is blamed alone is set apart, in a bucket of its own.
+//  3. It probes a route that may not belong where it waits, by letting one of its requests go
+//     ahead in a new bucket (probe.go).
+//  4. It judges whether to try again (retry.go) or to give up (patience.go).
 package httpsched

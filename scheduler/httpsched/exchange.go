@@ -145,7 +145,7 @@ func (x *exchange) deliver() (*http.Response, error) {
 	// After a 101 the body is the connection, and no longer part of the request.
 	empty := resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols
 	if !empty && (x.custom || x.cancel != nil) {
-		resp.Body = hold(cmp.Or(x.timed, x.req.Context()), resp.Body, x.held, x.answer.failure(), x.cancel)
+		resp.Body = hold(cmp.Or(x.timed, x.req.Context()), resp.Body, x.held, x.answer.asError(), x.cancel)
 		x.held, x.cancel = nil, nil
 	}
 	return resp, nil
@@ -193,6 +193,6 @@ func (x *exchange) abandon() {
 	}
 	x.stopTimeout()
 	if x.held != nil {
-		x.held.Finish(x.answer.failure())
+		x.held.Finish(x.answer.asError())
 	}
 }

@@ -137,7 +137,7 @@ func (d *directory) closeLocked(v *visit, a *answer, within *scope) {
 	b, wait := v.own.home(), max(a.wait(), shortPatience)
 	b.closedUntil = a.heard.Add(wait)
 	b.closedWith = givenUp{&policy.LimitedError{
-		Policy: "pause", Wait: wait, Until: b.closedUntil, Cause: fmt.Errorf("%w: %w", errGivenUp, a.failure()),
+		Policy: "pause", Wait: wait, Until: b.closedUntil, Cause: fmt.Errorf("%w: %w", errGivenUp, a.asError()),
 	}}
 	for waiting := range within.visitsIn(b) {
 		waiting.movable.Cancel(b.closedWith)

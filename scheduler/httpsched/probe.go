@@ -144,7 +144,7 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 		// The routes that were refused stay behind, and all the others follow the probe. Unless
 		// the server named a wait, a shared quota may just have had one permit free.
 		p.end(v.route)
-		p.misses += refusedMiss
+		p.misses += refusedMiss // so it counts against more probing, since a wrong split costs refusals
 		if from.trouble.stillPaused(a.heard) {
 			p.misses = 0
 		}
@@ -162,8 +162,8 @@ func (d *directory) reuniteLocked(v *visit, a *answer) {
 	if v.steered || other == nil || other == home || home.sample != nil || other.sample != nil {
 		return
 	}
-	inVain := a.wait() > 0 && !a.sent.Before(t.resumes) && t.resumes.After(t.heard)
-	if inVain && t.overtaken > 0 && v.route.served && other.lastSetback.After(t.began) {
+	satOutAWait := t.resumes.After(t.heard) && !a.sent.Before(t.resumes)
+	if satOutAWait && a.wait() > 0 && t.overtaken > 0 && v.route.served && other.lastSetback.After(t.began) {
 		v.route.sure = true
 		d.assignLocked(v.route, other)
 	}

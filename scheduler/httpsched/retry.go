@@ -38,11 +38,12 @@ func (d *directory) judgeLocked(v *visit, a *answer) verdict {
 		return verdict{}
 	}
 	if v.outrun(a) && a.wait() <= left {
-		// It sits out its wait alone, and then borrows a turn among those that are being served.
+		// It sits out its wait alone, and queues in the bucket that is being served. That is for
+		// one attempt: blameLocked takes it back.
 		d.assignLocked(&v.own, v.account.lastServed)
 		return verdict{again: true, backoff: a.wait()}
 	}
-	return verdict{again: true, backoff: v.backoff(a, left), stepBack: v.suspect(a)}
+	return verdict{again: true, backoff: v.backoff(a, left), stepBack: v.mayBeAtFault(a)}
 }
 
 // outrun reports whether a request may be losing each permit of a shared quota to the
@@ -53,13 +54,13 @@ func (v *visit) outrun(a *answer) bool {
 	return elsewhere && a.wait() > 0 && !a.exhausted() && !v.steered && v.account.limited(a.heard)
 }
 
-// suspect reports whether a request may be the cause of its own setback, which would make it
+// mayBeAtFault reports whether a request may be the cause of its own setback, which would make it
 // a poor test of the server. That is so if it has had several, or if nothing points to a limit.
-func (v *visit) suspect(a *answer) bool {
+func (v *visit) mayBeAtFault(a *answer) bool {
 	if a.wait() > 0 {
 		return false
 	}
-	outOfTheBlue := !a.held() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
+	outOfTheBlue := !a.hadToQueue() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
 	return v.own.trouble.count > 1 || outOfTheBlue
 }
 
@@ -77,7 +78,7 @@ func (v *visit) affordRetry(a *answer, ownFault bool) bool {
 		return !v.hasDeadline || host.borrowRetry()
 	}
 	spaced := !ownFault && v.route.home().trouble.count >= aRun
-	persistent := ownFault && max(v.own.trouble.strikes, v.url.trouble.strikes, v.route.trouble.strikes) >= aRun
+	persistent := ownFault && max(v.strikes(), v.route.trouble.strikes) >= aRun
 	if failed && !spaced || persistent {
 		return host.borrowRetry()
 	}

@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// several is a difference in counts that is too large to put down to timing.
+const several = 3
+
 // sample is what one answer said of its quota. Comparing samples shows which routes share
 // a quota that the server does not name.
 type sample struct {
@@ -46,7 +49,7 @@ func sampleOf(route *scope, a *answer) sample {
 func (s *sample) couldFollow(earlier *sample) bool {
 	passed := s.heard.Sub(earlier.heard)
 	if earlier.reset.IsZero() {
-		return passed >= moment || s.left < max(earlier.left, aRun)
+		return passed >= moment || s.left < max(earlier.left, several)
 	}
 	wait, timed := earlier.reset.Sub(earlier.heard), !s.reset.IsZero()
 	moved := s.reset.Sub(earlier.reset)

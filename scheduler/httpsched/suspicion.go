@@ -10,7 +10,9 @@ import (
 const forgiveness = 0.2
 
 // suspicion weighs the refusals in a bucket that named a wait. Each is first put down to
-// its own request or URL. If they mount up, the fault is the bucket's after all.
+// its own request or URL. If they mount up, the fault is the bucket's after all, and
+// from then on each pauses the whole bucket. If good answers make up for them instead, they
+// were strays, and the account is slower to be convinced. An appeal can undo a conviction.
 type suspicion struct {
 	weight   float64   // the refusals, less what good answers have made up for
 	since    time.Time // when the request that drew the first was sent
@@ -25,7 +27,7 @@ func (s *suspicion) add(a *answer, strays int) (convinced bool) {
 	}
 	s.weight++
 	tolerated := aRun - 1 + min(strays, 2*aRun)
-	return s.weight > float64(tolerated)-2*forgiveness
+	return s.weight > float64(tolerated)-2*forgiveness // one good answer between them is not enough
 }
 
 // forgive weighs a good answer, and returns how many suspects it proves to have been strays.
@@ -69,11 +71,11 @@ func (p *appeal) refuse(a *answer) {
 // serve weighs a good answer, and reports whether the appeal succeeds.
 func (p *appeal) serve(a *answer) bool {
 	overlapped := !a.sent.Before(p.sent) && a.sent.Before(p.heard)
-	if !overlapped && a.held() {
+	if !overlapped && a.hadToQueue() {
 		return false
 	}
 	p.weight += forgiveness
-	if p.weight < math.Ldexp(1, p.granted) {
+	if p.weight < math.Pow(2, float64(p.granted)) {
 		return false
 	}
 	*p = appeal{granted: p.granted + 1}

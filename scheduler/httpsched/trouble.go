@@ -73,7 +73,8 @@ func (t *trouble) overtake(v *visit, a *answer) {
 }
 
 // end ends the run for a good answer, and reports whether there was one. An answer whose
-// request was sent before the latest setback's says nothing of what has happened since.
+// request was sent before the latest setback's says nothing of what has happened since,
+// so it only starts the count of patience again.
 func (t *trouble) end(a *answer) (ended bool) {
 	if t.count == 0 || a.sent.Before(t.sent) {
 		t.since = a.heard

@@ -37,11 +37,13 @@ func (v *visit) address() address {
 // apart reports whether the request, or its URL, has been set apart from its route.
 func (v *visit) apart() bool { return v.own.apart || v.url.apart }
 
+func (v *visit) strikes() int { return max(v.own.trouble.strikes, v.url.trouble.strikes) }
+
 // singledOut reports whether other requests have been served while this one, its URL or its
 // route was not. A route needs two strikes, since its requests are many. So does a request
 // that had to wait its turn, since a limit may have refused it this time.
 func (v *visit) singledOut(a *answer) bool {
-	strikes := max(v.own.trouble.strikes, v.url.trouble.strikes)
+	strikes := v.strikes()
 	if a.queued >= moment {
 		return strikes > 1
 	}
