@@ -17,8 +17,8 @@ type doubt struct {
 	noisyUntil quota.Instant // slowing down has lately failed to stop the refusals
 	noise      float64       // how many there were then for each accepted request
 
-	earnest  bool // the server is known to have a limit, whatever else it does
-	retested bool // that has been put to the test once more
+	earnest bool // the server is known to have a limit, whatever else it does
+	settled bool // that is beyond doubt, or has been put to the test once more
 }
 
 // tolerance returns by what factor the host must do worse than usual to be believed.
@@ -45,14 +45,14 @@ func (d *doubt) forgiveness(now quota.Instant) float64 {
 func (d *doubt) add(b *setback, expected bool, accepted *history) bool {
 	tolerance := d.tolerance(b)
 	// What was sent well before this request would have been set back by now.
-	settled := b.sentAt.Add(-2 * b.trip())
-	if d.weight > 0 && settled > d.since {
+	decided := b.sentAt.Add(-2 * b.trip())
+	if d.weight > 0 && decided > d.since {
 		worth := forgiveness * tolerance * tolerance // so at the most, 3 setbacks in 4 are made up for
 		if b.refused && b.now < d.noisyUntil {
 			worth = d.forgiveness(b.now)
 		}
-		between := float64(accepted.since(d.since) - accepted.since(settled))
-		d.weight, d.since = max(d.weight-between*worth, 0), settled
+		between := float64(accepted.since(d.since) - accepted.since(decided))
+		d.weight, d.since = max(d.weight-between*worth, 0), decided
 		if d.weight == 0 && b.refused {
 			d.forgive(b.now)
 		}
@@ -90,6 +90,9 @@ func (d *doubt) confirm(w *wall, good float64) {
 	if w.latest.refused && (solid || aboveNoise) || w.latest.wait > 0 {
 		d.earnest, d.noisyUntil = true, quota.Always
 	}
+	if w.latest.refused && w.setbacks-good >= 2*convincing {
+		d.earnest, d.settled = true, true
+	}
 }
 
 // suspectsNoise reports whether a pace should be dropped, because slowing down has not stopped
@@ -98,10 +101,10 @@ func (d *doubt) confirm(w *wall, good float64) {
 func (d *doubt) suspectsNoise(s *schedule, now quota.Instant) bool {
 	slowdown := float64(s.gap()) / float64(max(s.best, 1))
 	rivalsExplain := slowdown < rivals // each of them would slow us by one share
-	if slowdown < stretch*stretch || d.earnest && (d.retested || rivalsExplain) {
+	if slowdown < stretch*stretch || d.earnest && (d.settled || rivalsExplain) {
 		return false
 	}
-	d.retested = d.retested || d.earnest
+	d.settled = d.settled || d.earnest
 	d.earnest = false
 	d.noisyUntil = now.Add(2 * linger)
 	d.noise = min(2/s.count, 0.5) // the fading count holds about two runs

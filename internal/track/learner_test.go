@@ -90,7 +90,7 @@ func TestWorkInsideAProbeDoesNotWaitForIt(t *testing.T) {
 func TestLastCallEndsAGuessButNotAWaitForAReset(t *testing.T) {
 	r := newRig()
 	probe := r.start()
-	hasty := &quota.Claim{LastCall: quota.Instant(time.Millisecond)}
+	hasty := &quota.Claim{LastCall: quota.Instant(100 * time.Microsecond)} // sooner than any ramp
 	require.Equal(t, quota.Verdict{Answer: quota.NotYet, At: hasty.LastCall}, r.Check(0, hasty))
 	require.Equal(t, quota.Yes, r.Check(hasty.LastCall, hasty).Answer)
 
