@@ -43,7 +43,10 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 		}
 	case !a.hasReset:
 		// With no reset to go by, the first refill decides: a window's is most of the quota.
-		if a.refilled && !r.windows && w.length == 0 && a.left+a.overlap <= l.depth/2 {
+		// A bucket of a few requests is refilled by any wait, so there a later refill may decide too.
+		const few = 8
+		shallow := l.depth <= few*need
+		if a.refilled && (!r.windows || shallow) && w.length == 0 && a.left+a.overlap <= l.depth/2 {
 			r.horizon = max(per(a.now.Sub(l.heard), l.depth/need), 1)
 		}
 		r.windows = r.windows || a.refilled && a.lowest < need
