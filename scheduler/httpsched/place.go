@@ -41,12 +41,13 @@ func (d *directory) placeLocked(v *visit, a *answer) {
 		route.sure = false
 	}
 	b.record(&s, a)
+	probeRefused := route.probedFrom != nil && b.spent && !a.good()
 	if !route.counted || route.probedFrom != nil {
 		asExpected := b == route.parent.home() || b == route.probedFrom
 		account.probes.settle(route, asExpected, a)
 	}
 	route.counted = true
-	route.sure = route.sure || b.named || b.spent && !a.good()
+	route.sure = route.sure || b.named || probeRefused
 	if !route.apart || a.good() || a.exhausted() {
 		d.assignLocked(route, b)
 	}

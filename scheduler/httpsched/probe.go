@@ -41,8 +41,12 @@ func (p *probes) serve() {
 // settle notes whether a route has turned out to share the quota that it was taken to.
 func (p *probes) settle(route *scope, shares bool, a *answer) {
 	miss := 1
-	if shares && a.report.Throttled && route.probedFrom != nil {
+	switch {
+	case route.probedFrom == nil:
+	case a.report.Throttled:
 		miss = refusedMiss
+	case route.counted:
+		miss = 0 // it was served although its bucket was empty, which leaves the question open
 	}
 	p.misses += miss
 	if route.parent.bucket == nil {
