@@ -129,6 +129,7 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 	convinced := home.suspicion.add(a, v.account.strays)
 	anotherRouteServed := home.served && home.lastRoute != v.route
+	routeKeepsFailing := v.route.trouble.manyURLs && v.route.trouble.strikes >= aRun
 	switch {
 	case v.account.pausesAll(a.heard):
 		v.account.appeal.refuse(a)
@@ -139,6 +140,8 @@ func (d *directory) blameWaitLocked(v *visit, a *answer, home *bucket) {
 		d.widenLocked(v, home) // the URL has just been served, so a quota has run out
 	case !home.served && a.wait() <= moment:
 		d.widenLocked(v, home) // nothing suggests that another URL would fare better, and it costs little
+	case anotherRouteServed && routeKeepsFailing && !v.route.apart:
+		d.setApartLocked(v.route, home)
 	case !convinced:
 		d.setApartLocked(v.url, home)
 	case anotherRouteServed && home.suspicion.within(v.route) && !v.route.apart:
