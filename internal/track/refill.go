@@ -36,6 +36,8 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 	r, w := &l.refill, &l.window
 	wait, need := a.reset.Sub(a.now), l.drain.need(a.cost, a.stated)
 	switch {
+	case r.sliding && l.cameBackAtOnce(a):
+		*r = refill{windows: true}
 	case r.gradual(), a.lowest < 0 && !w.timed: // it is known, or there is nothing to compare with
 	case a.refused:
 		if a.trusted && w.timed && a.sentAt >= w.latest() {
@@ -71,7 +73,7 @@ func (l *ledger) recognise(a *answer, place standing, unexplained int64) {
 func (l *ledger) slides(a *answer, place standing, unexplained int64) bool {
 	much := l.limit / 4
 	switch {
-	case a.documented && place == newer && a.alone && a.lowest >= 0 && a.others() > 0:
+	case a.documented && !l.refill.windows && place == newer && a.alone && a.lowest >= 0 && a.others() > 0:
 		return true // the documented limit has waited a whole window, so all should be back
 	case unexplained <= much:
 		return false
@@ -84,6 +86,13 @@ func (l *ledger) slides(a *answer, place standing, unexplained int64) bool {
 	carried := a.limit - a.left - inWindow - l.credit.inAir()
 	ours := l.spent.total()-inWindow >= carried && !l.drain.contested
 	return place == within && a.left < a.cost && carried > much && ours && !l.refill.windows
+}
+
+// cameBackAtOnce reports whether much of the quota has returned, far sooner after the window
+// opened than it could have slid. So it does in a log of requests, one length after a burst.
+func (l *ledger) cameBackAtOnce(a *answer) bool {
+	gained := a.left - a.lowest
+	return !a.trusted && a.lowest >= 0 && gained > l.limit/4 && a.now.Sub(l.window.firstSent) < l.step(gained)/2
 }
 
 // missedRefill notes that nothing had come back after the reset, as in a sliding window.
