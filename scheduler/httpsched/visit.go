@@ -54,6 +54,6 @@ func (v *visit) singledOut(a *answer) bool {
 // tried. Where others are to be expected, its first few repeats prove nothing about them.
 func (v *visit) awaitsWitness(a *answer) bool {
 	repeats := v.own.trouble.count - 1
-	alone := !v.route.home().trouble.manyURLs && !v.account.limited(a.heard)
+	alone := v.route.home().trouble.count <= 1 && !v.account.limited(a.heard)
 	return a.report.Throttled && alone && v.account.concurrent && repeats > 0 && repeats <= aRun
 }
