@@ -160,7 +160,7 @@ func (s *schedule) correctWindow(c *cycle) {
 		s.lockedOut(c)
 	case c.run < s.size && c.likeAWindow() && c.run > convincing && (!nearly(c.run, s.size) || stood > s.long/2):
 		s.replay(c) // the limit is lower than it was taken to be
-	case nearly(c.run, s.size):
+	case c.run >= s.size, nearly(c.run, s.size) && (s.whole || !c.brief()):
 		s.whole, s.halving = true, false
 		s.bracket(c, c.replayed)
 	case s.whole:
