@@ -37,8 +37,8 @@ type answer struct {
 // good reports whether the server dealt with the request, even if only to reject it.
 func (a *answer) good() bool { return !a.report.Throttled && !a.report.Unavailable }
 
-// hadToQueue reports whether the attempt had to wait for its turn at all.
-func (a *answer) hadToQueue() bool { return a.queued >= moment/100 }
+// hadToQueue reports whether the attempt had to wait noticeably for its turn.
+func (a *answer) hadToQueue() bool { return a.queued >= moment/10 }
 
 // wait returns how long a refusal asked the client to wait, or 0.
 func (a *answer) wait() time.Duration {

@@ -97,6 +97,9 @@ func (d *directory) blameLocked(v *visit, a *answer) {
 		s.trouble.add(v, a)
 	}
 	v.account.host.setBack(v.account)
+	if v.own.trouble.count == 1 {
+		v.outOfTheBlue = !a.hadToQueue() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
+	}
 
 	// A request that is set apart has its own tracker to hear of the setback. Any other keeps it
 	// from the bucket's tracker only by marking it isolated: it asks nobody to wait, and there is

@@ -57,11 +57,7 @@ func (v *visit) outrun(a *answer) bool {
 // mayBeAtFault reports whether a request may be the cause of its own setback, which would make it
 // a poor test of the server. That is so if it has had several, or if nothing points to a limit.
 func (v *visit) mayBeAtFault(a *answer) bool {
-	if a.wait() > 0 {
-		return false
-	}
-	outOfTheBlue := !a.hadToQueue() && !a.exhausted() && v.account.all.served && !v.account.limited(a.heard)
-	return v.own.trouble.count > 1 || outOfTheBlue
+	return a.wait() == 0 && (v.own.trouble.count > 1 || v.outOfTheBlue)
 }
 
 // affordRetry reports whether another attempt is within the bounds on extra load. Attempts that

@@ -19,6 +19,8 @@ type visit struct {
 	resource    resource
 	movable     *scheduler.Movable
 	steered     bool // the context named its target, so it stays there
+
+	outOfTheBlue bool // nothing pointed to a limit when it had its first setback
 }
 
 // address returns where the request belongs now.
@@ -50,10 +52,11 @@ func (v *visit) singledOut(a *answer) bool {
 	return strikes > 0 || v.route.trouble.strikes > 1
 }
 
-// awaitsWitness reports whether a request is being refused again before any other has been
-// tried. Where others are to be expected, its first few repeats prove nothing about them.
+// awaitsWitness reports whether a request that may be at fault itself is being refused again.
+// Where other requests are to be expected, its first few repeats prove nothing about them.
 func (v *visit) awaitsWitness(a *answer) bool {
 	repeats := v.own.trouble.count - 1
-	alone := v.route.home().trouble.count <= 1 && !v.account.limited(a.heard)
-	return a.report.Throttled && alone && v.account.concurrent && repeats > 0 && repeats <= aRun
+	doubtful := v.outOfTheBlue || v.route.home().trouble.count <= 1
+	othersExpected := v.account.concurrent && !v.account.limited(a.heard)
+	return a.report.Throttled && doubtful && othersExpected && repeats > 0 && repeats <= aRun
 }
