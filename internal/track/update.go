@@ -160,7 +160,8 @@ func (l *Learner) setBack(now quota.Instant, f *flight, c *quota.Claim, e *quota
 		// A server that counts has its own way to refuse, so its 503 is likelier to be a failure.
 		b.unlikely = b.unavailable && !told && l.counts()
 		b.refused = b.refused && (b.pushed || !b.unlikely)
-		b.certain = told || spent != nil || !l.pacer.served
+		onlyWord := !l.pacer.served && l.flights.waiting == 0 // no other request speaks for the host
+		b.certain = told || spent != nil || onlyWord
 		if l.pacer.setBack(&b, &l.flights) {
 			l.rampBefore, l.ramp = l.ramp, newRamp()
 			l.covered, l.untimed = false, spent
