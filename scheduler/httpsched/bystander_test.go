@@ -57,7 +57,7 @@ func TestWriteThatAlwaysFailsIsNotTakenForAnOutage(t *testing.T) {
 func TestRestoredPauseIsNoLongerThanTheLongestPause(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := scheduler.New(scheduler.WithMaxPause(time.Hour))
-		r := newRig(t, script(reply(429, "", "Retry-After", "2592000")), httpsched.WithScheduler(s), httpsched.WithAttempts(1))
+		r := newRig(t, always(429, "Retry-After", "2592000"), httpsched.WithScheduler(s), httpsched.WithAttempts(1))
 		_, err := r.try(t.Context(), api+"/items")
 		require.NoError(t, err)
 		var state bytes.Buffer
