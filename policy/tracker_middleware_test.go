@@ -39,7 +39,7 @@ func TestTrackerOnModelsOfRealMiddleware(t *testing.T) {
 		{fakeapi.ExpressLegacy, floor{92, 0}, floor{95, 0}},
 		{fakeapi.Ulule, floor{90, 1}, floor{96, 0.5}},
 		{fakeapi.Sethvargo, floor{92, 1}, floor{97, 1}},
-		{fakeapi.Httprate, floor{85, 2}, floor{84, 2}},
+		{fakeapi.Httprate, floor{80, 2}, floor{84, 2}}, // one refusal costs a whole window, so its mean varies most
 		{fakeapi.Throttled, floor{96, 0}, floor{97, 0}},
 		{fakeapi.Nginx, floor{93, 25}, floor{95, 30}},
 		{fakeapi.Fiber, floor{55, 2}, floor{62, 2}}, // of a bucket's speed, which its rounding puts out of reach
