@@ -1,7 +1,6 @@
 package arena
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,17 +22,6 @@ func onVirtualTime(t *testing.T, seed uint64, play func()) {
 		play()
 		time.Sleep(idleTime)
 	})
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // divideUp returns how many units it takes to cover d.

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/sluice/sluice/internal/fakeapi"
 )
 
 const (
@@ -48,12 +50,12 @@ func (w *wire) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Body != nil {
 		defer request.Body.Close()
 	}
-	err := sleep(request.Context(), w.travelTime())
+	err := fakeapi.Sleep(request.Context(), w.travelTime())
 	if err != nil {
 		return nil, err
 	}
 	reply := w.deliver(request)
-	err = sleep(request.Context(), reply.work+w.travelTime())
+	err = fakeapi.Sleep(request.Context(), reply.work+w.travelTime())
 	if err != nil {
 		return nil, err
 	}

@@ -134,8 +134,14 @@ func (s *Server) travel(ctx context.Context) error {
 		return ctx.Err()
 	}
 	s.mu.Lock()
-	timer := time.NewTimer(s.config.Latency(s.random))
+	d := s.config.Latency(s.random)
 	s.mu.Unlock()
+	return Sleep(ctx, d)
+}
+
+// Sleep waits for d, or returns the error of ctx if that ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:

@@ -12,7 +12,6 @@ type answer struct {
 	overlap     int64  // our cost that may have been counted along with it, its own included
 	order, came uint64 // the number of landings when it was sent, and of its own
 	sentAt, now quota.Instant
-	named       bool // the server names the quota, which sliding middleware does not
 	refused     bool
 	adopted     bool // what had landed before it was counted is unknown
 	documented  bool // the user has stated this limit, which spaces requests by itself

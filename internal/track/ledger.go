@@ -98,7 +98,7 @@ func (l *ledger) reprice(f *flight, cost int64) int64 {
 
 // learn takes in an answer, and reports whether it is the best word on the quota.
 func (l *ledger) learn(a *answer) (best bool) {
-	l.following, l.documented, l.named = true, a.documented, a.named
+	l.following, l.documented = true, a.documented
 	l.depth = max(l.depth, a.left+a.cost)
 	if a.limit > 0 {
 		l.depth = min(l.depth, max(a.limit, a.left))

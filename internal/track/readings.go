@@ -57,12 +57,11 @@ func (l *Learner) read(now quota.Instant, f *flight, e *quota.Event) (spent *led
 func (l *Learner) follow(now quota.Instant, f *flight, q *ledger, r *quota.Reading, e *quota.Event) (spent bool) {
 	unit := q.reading.Unit
 	a := answer{charge: q.charges[f.id], order: f.order, came: l.flights.landings, sentAt: f.sentAt, now: now, refused: e.Report.Throttled}
-	a.named = e.Report.Bucket != ""
 	a.overlap = q.credit.sent - a.before
 	if f.adopted {
-		a.order, a.adopted = 0, true
+		a.order = 0
 	}
-	a.adopted = a.adopted || f.read
+	a.adopted = f.adopted || f.read
 	counted := a.readCounts(r, l.Documented)
 	a.readReset(r, e.Time)
 
@@ -88,6 +87,7 @@ func (l *Learner) follow(now quota.Instant, f *flight, q *ledger, r *quota.Readi
 	}
 	best := !q.following
 	if usable {
+		q.named = e.Report.Bucket != ""
 		best = q.learn(&a)
 	}
 	if best {

@@ -134,16 +134,13 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 		return
 	}
 	switch {
-	case !a.good() && a.report.Unavailable && !v.account.limited(a.heard):
+	case a.report.Unavailable && !account.limited(a.heard):
 		from.trouble.failedProbes++ // the host is down, which says nothing of its quotas
 		p.end(v.route)
-		d.assignLocked(v.route, from)
 	case !a.good():
 		p.settle(v.route, true, a)
-		d.assignLocked(v.route, from)
 	case a.cached || from.sample != nil || from.trouble.count == 0:
 		p.end(v.route) // it was served, but so might any request have been
-		d.assignLocked(v.route, from)
 	default:
 		// The routes that were refused stay behind, and all the others follow the probe. Unless
 		// the server named a wait, a shared quota may just have had one permit free.
@@ -155,7 +152,9 @@ func (d *directory) concludeProbeLocked(v *visit, a *answer) {
 		if account.all.bucket == from {
 			d.assignLocked(&account.all, v.route.bucket)
 		}
+		return
 	}
+	d.assignLocked(v.route, from)
 }
 
 // reuniteLocked undoes a probe's mistake. If a bucket sits out the waits that the server names,
