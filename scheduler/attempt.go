@@ -16,29 +16,21 @@ type attempt struct {
 	permit admit.Permit
 	ctx    *jobctx.Context[*job] // what the func is given: the job's own, unless it has a run timeout
 
-	counted       bool    // whether it takes a place under the running limit
-	admissionUsed bool    // whether a reservation inside the job has used what the attempt was charged
-	lender        *lender // nil until it waits for a child, or a child wants its slots
+	hasPlace      bool // whether it has taken a place of its own under the running limit
+	admissionUsed bool // whether a reservation inside the job has used what the attempt was charged
 
 	// throttled is whether the latest report was a refusal. The worker reads it without the lock.
 	throttled atomic.Bool
 }
 
-// runningSet is the attempts that are under way, and keeps the running limit.
+// runningSet is the attempts that are under way.
 type runningSet struct {
 	attempts []*attempt // the first size of them are in use, and the rest are spare
 	size     int
-
-	limit    int
-	counted  int          // how many count against the limit
-	awaiting int          // how many are blocked on other jobs
-	full     admit.Signal // raised when the limit holds a job up
 }
 
 // keptAttempts is how many attempts an idle scheduler keeps for reuse.
 const keptAttempts = 128
-
-func (r *runningSet) freePlacesLocked() int { return r.limit - r.counted }
 
 func (r *runningSet) allLocked() []*attempt { return r.attempts[:r.size] }
 
@@ -55,10 +47,6 @@ func (r *runningSet) addLocked(j *job) {
 	a.job = j
 	j.index = list.Index(r.size)
 	r.size++
-	a.counted = j.options == nil || !j.options.withinRunningJob
-	if a.counted {
-		r.counted++
-	}
 }
 
 func (r *runningSet) removeLocked(a *attempt) {
@@ -69,9 +57,6 @@ func (r *runningSet) removeLocked(a *attempt) {
 		last.job.index = j.index
 	}
 	j.index = 0
-	if a.counted {
-		r.counted--
-	}
 	if len(r.attempts) > keptAttempts && r.size < len(r.attempts)/8 { // give back the memory of a burst
 		r.attempts = slices.Clone(r.attempts[:len(r.attempts)/2])
 	}
@@ -93,13 +78,16 @@ func (j *job) startLocked() *attempt {
 		j.stopWaitingLocked()
 	}
 	if fault != nil {
-		j.endLoanLocked()
 		j.resolveLocked(fault)
 		return nil
 	}
 
 	j.phase = running
 	s.running.addLocked(j)
+	a.hasPlace = j.options == nil || !j.options.SharesPlace
+	if a.hasPlace {
+		s.lending.Limit.Take()
+	}
 	for n := range j.node.path {
 		n.running++
 	}
@@ -112,6 +100,7 @@ func (j *job) startLocked() *attempt {
 		}
 		j.emitLocked(Started, nil)
 	}
+	j.partyLocked().Started()
 	j.tellListenersLocked()
 	return a
 }
@@ -180,11 +169,10 @@ func (a *attempt) releaseLocked() {
 		s.alarms.Clear(j)
 		a.ctx.AttemptReturned()
 	}
-	if a.lender != nil {
-		a.lender.closeLocked()
-		a.lender = nil
+	if a.hasPlace {
+		s.lending.Limit.Release()
 	}
-	j.endLoanLocked()
+	j.partyLocked().AttemptEnded()
 	s.running.removeLocked(a)
 
 	a.job = nil

@@ -4,6 +4,8 @@ import (
 	"context"
 	"iter"
 	"slices"
+
+	"github.com/sluice/sluice/internal/lend"
 )
 
 // Result is what one job returned.
@@ -16,11 +18,11 @@ type Result[T any] struct {
 // not resolved get its error, and their jobs go on.
 func AwaitAll[T any](ctx context.Context, futures []*Future[T]) []Result[T] {
 	if w := newWait(ctx); w != nil {
-		defer w.end()
+		defer w.End()
 		for _, f := range futures {
-			w.add(&f.job)
+			w.Add(lendJob{&f.job})
 		}
-		w.block(func() bool { return false }) // it resumes only when it ends
+		w.Block(nil)
 	}
 	results := make([]Result[T], len(futures))
 	// The last is likely to resolve last, so the caller is woken once and not for each.
@@ -56,7 +58,7 @@ const mapAhead = 16384
 func Map[In, Out any](ctx context.Context, to Target, inputs iter.Seq[In], job func(context.Context, In) (Out, error), opts ...JobOption) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		w := newWait(ctx)
-		defer w.end()
+		defer w.End()
 		var window []*Future[Out] // oldest first
 		defer func() {
 			// From the back, so that no cancelled job makes way for the next.
@@ -73,7 +75,7 @@ func Map[In, Out any](ctx context.Context, to Target, inputs iter.Seq[In], job f
 		for in := range inputs {
 			ended := ctx.Err() != nil
 			f := Submit(ctx, to, func(ctx context.Context) (Out, error) { return job(ctx, in) }, opts...)
-			w.add(&f.job)
+			w.Add(lendJob{&f.job})
 			window = append(window, f)
 			for len(window) == mapAhead || len(window) > 0 && window[0].job.Finished() {
 				if !yieldOldest() {
@@ -120,10 +122,10 @@ func Stream[In, Out any](ctx context.Context, inputs iter.Seq[In], ahead int, su
 }
 
 // ownResultIn is ownResult for a job of a batch, whose wait is blocked meanwhile.
-func (f *Future[T]) ownResultIn(ctx context.Context, w *wait) Result[T] {
+func (f *Future[T]) ownResultIn(ctx context.Context, w *lend.Wait) Result[T] {
 	if w != nil && !f.job.Finished() {
-		w.block(f.job.Finished)
-		defer w.resume()
+		w.Block(f.job.Finished)
+		defer w.Resume()
 	}
 	return f.ownResult(ctx)
 }

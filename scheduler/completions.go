@@ -4,13 +4,14 @@ import (
 	"context"
 	"sync"
 
+	"github.com/sluice/sluice/internal/lend"
 	"github.com/sluice/sluice/internal/list"
 )
 
 // completions hands one goroutine the results of many futures as they resolve, each with its key.
 type completions[K, T any] struct {
 	ctx      context.Context
-	wait     *wait
+	wait     *lend.Wait
 	ownsJobs bool // whether nobody else holds the futures, so that it must see them end
 
 	pending list.List[completion[K, T], pendingLinks[K, T]] // not yet yielded, oldest first
@@ -49,8 +50,7 @@ func (c *completions[K, T]) add(key K, f *Future[T]) {
 		c.taken = append(c.taken, e)
 		return
 	}
-	// The wait listens second, so that it finds the result in arrived.
-	c.wait.add(&f.job)
+	c.wait.Add(lendJob{&f.job})
 }
 
 // jobChanged implements listener.
@@ -107,12 +107,12 @@ func (c *completions[K, T]) yieldAll(yield func(K, Result[T]) bool) {
 // has ended it waits for no more to arrive, and goes on oldest first.
 func (c *completions[K, T]) yieldNext(yield func(K, Result[T]) bool) bool {
 	for !c.ready() && c.ctx.Err() == nil {
-		c.wait.block(c.hasArrivals)
+		c.wait.Block(c.hasArrivals)
 		select {
 		case <-c.bell:
 		case <-c.ctx.Done():
 		}
-		c.wait.resume()
+		c.wait.Resume()
 	}
 	e := c.pending.Front()
 	if c.ready() {
@@ -137,7 +137,7 @@ func (c *completions[K, T]) remove(e *completion[K, T]) *Future[T] {
 // abandon lets go of the futures that were not yielded. It goes newest first, so that no cancelled
 // job makes way for the next.
 func (c *completions[K, T]) abandon() {
-	c.wait.end()
+	c.wait.End()
 	for e := c.pending.Back(); e != nil; e = c.pending.Back() {
 		f := c.remove(e)
 		if c.ownsJobs {

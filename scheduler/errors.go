@@ -6,6 +6,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
+	"github.com/sluice/sluice/internal/lend"
 )
 
 var (
@@ -18,7 +19,7 @@ var (
 
 	// ErrDeadlock means that a wait could never end. A job waited for itself, for a job that it
 	// descends from, or for its whole scheduler.
-	ErrDeadlock = errors.New("deadlock: the wait could only end after the jobs that are waiting")
+	ErrDeadlock = lend.ErrDeadlock
 
 	// ErrGoexit fails a job that called runtime.Goexit.
 	ErrGoexit = errors.New("job called runtime.Goexit")

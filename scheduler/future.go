@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/jobctx"
+	"github.com/sluice/sluice/internal/lend"
 )
 
 // Future is the outcome of a job, which arrives exactly once. It is safe for concurrent use.
@@ -61,8 +62,8 @@ func (f *Future[T]) Await(ctx context.Context) (T, error) {
 	}
 	if !f.job.Finished() {
 		w := newWait(ctx)
-		defer w.end()
-		w.blockOn(&f.job)
+		defer w.End()
+		w.BlockOn(lendJob{&f.job})
 	}
 	r := f.result(ctx)
 	return r.Value, r.Err
@@ -122,10 +123,10 @@ type outcome struct {
 
 	done      chan struct{} // nil unless someone has asked for it
 	listeners []listener
+	party     *lend.Party // nil unless the job is awaited by a job, or awaits one
 }
 
-// listener hears of a job's progress, with the lock held: when the job starts, is queued again
-// after a backoff, or finishes.
+// listener hears of a job's progress, with the lock held: when the job starts or finishes.
 type listener interface{ jobChanged(j *job) }
 
 // These outcomes are shared, so that most jobs need no allocation to finish, even a million at once.
@@ -153,6 +154,7 @@ func (j *job) publishLocked(err error) {
 	for _, l := range waiting.listeners {
 		l.jobChanged(j)
 	}
+	waiting.party.Finished() // after the listeners, since a batch's wait asks whether its result has arrived
 	if waiting.done != nil {
 		close(waiting.done)
 	}
@@ -186,16 +188,11 @@ func (j *job) unlistenLocked(l listener) {
 	}
 }
 
-func (j *job) listenersLocked() []listener {
-	if o := j.outcome.Load(); o != nil {
-		return o.listeners
-	}
-	return nil
-}
-
 func (j *job) tellListenersLocked() {
-	for _, l := range j.listenersLocked() {
-		l.jobChanged(j)
+	if o := j.outcome.Load(); o != nil {
+		for _, l := range o.listeners {
+			l.jobChanged(j)
+		}
 	}
 }
 

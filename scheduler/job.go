@@ -87,6 +87,7 @@ func (j *job) enqueueLocked() {
 	if o := j.options; o != nil && o.StartBy != quota.Forever {
 		s.alarms.Set(j, o.StartBy)
 	}
+	j.partyLocked().Queued()
 	s.queues.Push(j)
 }
 
@@ -114,7 +115,6 @@ func (j *job) failLocked(err error) {
 		return
 	}
 	j.stopWaitingLocked()
-	j.endLoanLocked()
 	j.resolveLocked(j.withLastError(err))
 }
 

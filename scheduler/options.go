@@ -73,13 +73,9 @@ type jobOptions struct {
 	retry        *RetryPolicy
 	failIfFull   bool
 
-	// withinRunningJob means that the job shares another's place under the running limit.
-	withinRunningJob bool
-
 	attempts int32       // how many have started
 	lastErr  error       // of the latest attempt, while another is due
 	alarm    alarm.Alarm // for the queue timeout, the run timeout or the backoff, by the job's phase
-	loan     *loan       // nil unless a waiting parent has moved the job ahead
 	history  *jobHistory // nil unless the job is observed
 }
 
@@ -96,7 +92,7 @@ func (o *jobOptions) init(opts []JobOption) error {
 func (o *jobOptions) apply(opt JobOption) (err error) {
 	switch opt.kind {
 	case optPriority:
-		o.Rank = rankOf(opt.n)
+		o.Rank = fairq.RankOf(opt.n)
 	case optCost:
 		err = o.addCost(opt.unit, opt.n)
 	case optQueueTimeout:

@@ -95,7 +95,6 @@ func (j *job) endBackoffLocked(now quota.Instant) {
 	j.node.s.room.waiting-- // enqueueLocked counts it again
 	j.options.startQueueTimeout(now)
 	j.enqueueLocked()
-	j.tellListenersLocked()
 }
 
 func (j *job) countRetryLocked(err error) {

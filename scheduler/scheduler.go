@@ -14,8 +14,8 @@
 package scheduler
 
 // For those who change this package: docs/architecture.md follows one job through it, and defines
-// its words. The order of waiting jobs is in internal/fairq, charging in internal/admit, and a job's
-// context in internal/jobctx.
+// its words. The order of waiting jobs is in internal/fairq, charging in internal/admit, a job's
+// context in internal/jobctx, and the lending of slots to children in internal/lend.
 //
 // One lock guards a scheduler and everything in it. A func whose name ends in Locked needs that lock
 // to be held. So do the methods by which those packages call back, such as Wake and Notify.
@@ -30,6 +30,7 @@ import (
 	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/internal/jobctx"
+	"github.com/sluice/sluice/internal/lend"
 	"github.com/sluice/sluice/policy"
 )
 
@@ -57,6 +58,7 @@ type Scheduler struct {
 	alarms   *alarm.Set            // has everything that waits for a time
 	workers  workers               // starts the jobs whose turn has come
 	running  runningSet            // has the attempts that are under way
+	lending  lend.Scheduler        // keeps the running limit, and lends waiting parents' slots
 
 	restored restored // saved state whose endpoints and keys have not been made yet
 
@@ -131,9 +133,10 @@ func New(opts ...Option) *Scheduler {
 	root.Enter()
 	s.timeouts = jobctx.Timeouts[*job]{Clock: s.clock, RealTime: s.lock.RealTime(), Cause: ErrRunTimeout}
 	s.room.limit = s.queueLimit
-	s.running.limit = s.runningLimit
 	s.workers.s = s
 	s.alarms = alarm.NewSet(&s.lock, s.workers.onTimer)
+	s.lending = lend.Scheduler{Lock: &s.lock, Alarms: s.alarms, Running: s.runningJobsLocked}
+	s.lending.Limit.Init(&s.lock, s.runningLimit)
 	s.queues = fairq.New[*job](&s.workers, &s.lock, s.alarms, &root.Node)
 	s.contexts = jobctx.NewWatcher[*job](&s.lock, waitingJobs{s})
 	return s

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"context"
 
+	"github.com/sluice/sluice/internal/lend"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -35,7 +36,7 @@ func (j *job) submit(ctx context.Context, to Target, invalid error) {
 func Do[T any](ctx context.Context, to Target, job func(context.Context) (T, error), opts ...JobOption) (T, error) {
 	f, invalid := newFuture(ctx, to.scheduler(), job, opts)
 	w := newWait(ctx)
-	defer w.end()
+	defer w.End()
 	if a := f.job.submitForCaller(ctx, to, invalid, w); a != nil {
 		a.run(byCaller)
 	}
@@ -45,9 +46,9 @@ func Do[T any](ctx context.Context, to Target, job func(context.Context) (T, err
 
 // submitForCaller is submit for a caller who stays, and so watches the context itself. It returns
 // an attempt if the job has started, for the caller to run.
-func (j *job) submitForCaller(ctx context.Context, to Target, invalid error, w *wait) *attempt {
+func (j *job) submitForCaller(ctx context.Context, to Target, invalid error, w *lend.Wait) *attempt {
 	s := to.scheduler()
-	lends := w.shareLockWith(s)
+	lends := w.Reaches(&s.lending)
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	if !j.acceptLocked(ctx, to, invalid) {
@@ -56,13 +57,13 @@ func (j *job) submitForCaller(ctx context.Context, to Target, invalid error, w *
 	if !lends {
 		return j.startOrEnqueueLocked(nil)
 	}
-	w.blockOnLocked(j)
+	w.BlockOnLocked(lendJob{j})
 	return j.startOrEnqueueLocked(w)
 }
 
 // startOrEnqueueLocked starts an accepted job if it is the very next, and otherwise queues it and
 // returns nil. w is the parent that waits for it, or nil.
-func (j *job) startOrEnqueueLocked(w *wait) (a *attempt) {
+func (j *job) startOrEnqueueLocked(w *lend.Wait) (a *attempt) {
 	s := j.node.s
 	s.workers.catchUpLocked()
 	if s.queues.MayStartUnqueued(j) {
@@ -71,8 +72,7 @@ func (j *job) startOrEnqueueLocked(w *wait) (a *attempt) {
 	}
 	j.enqueueLocked()
 	if w != nil {
-		w.jobChanged(j)
-		w.lendLocked()
+		w.LendLocked()
 	}
 	s.lock.Now()
 	if s.queues.Next() == j {

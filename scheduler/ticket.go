@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
+	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -39,7 +40,7 @@ func (t *ticket) copyFrom(ctx context.Context, other *ticket) {
 	t.options.Rank = other.ownRank
 	t.options.StartBy = quota.Forever
 	t.options.Slotless = nil
-	t.options.withinRunningJob = false
+	t.options.SharesPlace = false
 	t.prepare(ctx)
 }
 
@@ -50,7 +51,7 @@ func (t *ticket) shareWith(parent *job, prepaid bool) {
 		t.options.Slotless = append(t.options.Slotless, link.Meter)
 	}
 	t.options.Prepaid = prepaid
-	t.options.withinRunningJob = true
+	t.options.SharesPlace = true
 }
 
 // hideLocked keeps from observers a ticket that the user never asked for.
@@ -71,8 +72,8 @@ func (t *ticket) awaitAdmissionLocked(ctx context.Context, to Target) error {
 	if !j.acceptLocked(ctx, to, nil) {
 		return j.err()
 	}
-	if t.options.withinRunningJob {
-		t.options.Rank = t.urgency().rankAt(&j.node.Stage)
+	if t.options.SharesPlace {
+		t.options.Rank = t.urgency().RankAt(&j.node.Stage)
 	}
 	j.startOrEnqueueLocked(nil)
 	if j.phase == queued {
@@ -84,11 +85,11 @@ func (t *ticket) awaitAdmissionLocked(ctx context.Context, to Target) error {
 	return j.err()
 }
 
-func (t *ticket) urgency() urgency {
-	u := urgency{prepaid: t.options.Prepaid, rank: t.ownRank}
+func (t *ticket) urgency() fairq.Urgency {
+	u := fairq.Urgency{Prepaid: t.options.Prepaid, Rank: t.ownRank}
 	for m := range t.job.node.SlotMeters {
 		if !slices.Contains(t.options.Slotless, m) {
-			u.lacks = append(u.lacks, m)
+			u.Lacks = append(u.Lacks, m)
 		}
 	}
 	return u

@@ -58,27 +58,23 @@ func (ws *workers) Notify() { ws.Dispatch() }
 
 // FreePlaces implements [fairq.Host]. It keeps the running limit.
 func (ws *workers) FreePlaces(j *job) int {
-	running := &ws.s.running
-	room := running.freePlacesLocked()
+	lending := &ws.s.lending
+	room := lending.Limit.Free()
 	if room > 0 {
 		return room
 	}
-	if j.options != nil && j.options.withinRunningJob {
+	if j.options != nil && j.options.SharesPlace {
 		return 1
 	}
-	running.full.Raise(&ws.s.lock)
-	ws.s.checkGateLaterLocked(runningPlace)
+	lending.RefusedByLimit()
 	return 0
 }
 
 // Blocked implements [fairq.Host]. A waiting parent may have a slot to lend at the policy that refused.
 func (ws *workers) Blocked(hold *admit.Refusal) {
-	m := hold.Meter
-	if m == nil || !m.Kind.Holds {
-		return
+	if m := hold.Meter; m != nil && m.Kind.Holds {
+		ws.s.lending.Refused(m)
 	}
-	m.Refused().Raise(&ws.s.lock)
-	ws.s.checkGateLaterLocked(m)
 }
 
 // Fail implements [fairq.Host].

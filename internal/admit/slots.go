@@ -47,40 +47,44 @@ func (p *Permit) LacksSlot(now quota.Instant, m *Meter) bool {
 	return m.Rule.Check(now, &p.claim).Answer == quota.Yes
 }
 
-// Refused returns a signal that a queue's owner raises when the meter refuses a job.
-func (m *Meter) Refused() *Signal { return &m.ensureWaiters().refused }
+// Occupancy is what package lend keeps for something that gives out slots.
+type Occupancy struct {
+	Refused  Signal // raised when a job is refused a slot
+	Freed    Signal // raised when a slot may have come free
+	Awaiting int64  // how many jobs have a slot, and are blocked on other jobs
+}
 
-// CountAwaitingJobs adds to the number of jobs that have a slot, and are blocked on other jobs.
-func (m *Meter) CountAwaitingJobs(change int64) { m.ensureWaiters().awaitingJobs += change }
+// Occupancy returns the meter's. The meter itself raises only Freed.
+func (m *Meter) Occupancy() *Occupancy { return &m.ensureWaiters().occupancy }
 
-// FullOfAwaitingJobs reports whether there are enough of those to fill every slot.
-func (m *Meter) FullOfAwaitingJobs() bool {
-	if m.waiters == nil || m.waiters.awaitingJobs == 0 {
-		return false
+// slotClaim is the claim to a slot for work that is already running, and so costs nothing more.
+func slotClaim(now quota.Instant) *quota.Claim {
+	return &quota.Claim{Start: now, Sent: now, Seen: now, LastCall: quota.Forever}
+}
+
+// SlotFreeAt returns when to ask again for a free slot: now if there is one, and Forever if the rule
+// names no time.
+func (m *Meter) SlotFreeAt(now quota.Instant) quota.Instant {
+	verdict := m.Rule.Check(now, slotClaim(now))
+	switch {
+	case verdict.Answer == quota.Yes:
+		return now
+	case verdict.At <= now:
+		return quota.Forever
 	}
-	slots := m.Slots()
-	return slots > 0 && m.waiters.awaitingJobs >= slots
+	return verdict.At
 }
 
-// Slot is one slot of one meter, taken without a permit for work that is already running.
-type Slot struct {
-	meter *Meter
-	claim quota.Claim
-}
-
-// ForceSlot takes a slot whether or not the meter has one free, and reports whether it had.
-func (m *Meter) ForceSlot(now quota.Instant) (slot *Slot, wasFree bool) {
-	slot = &Slot{meter: m, claim: quota.Claim{Start: now, Sent: now, Seen: now, LastCall: quota.Forever}}
-	wasFree = m.Rule.Check(now, &slot.claim).Answer == quota.Yes
-	m.Rule.Take(now, &slot.claim)
+// TakeSlot takes a slot without a permit, whether or not the meter has one free.
+func (m *Meter) TakeSlot(now quota.Instant) (release func(now quota.Instant)) {
+	claim := slotClaim(now)
+	m.Rule.Check(now, claim) // a rule is promised a Check before each Take
+	m.Rule.Take(now, claim)
 	m.running++
-	return slot, wasFree
-}
-
-// Release gives the slot back.
-func (s *Slot) Release(now quota.Instant) {
-	if s.meter.Rule.Update(now, &s.claim, endedEvent) {
-		s.meter.Wake()
+	return func(now quota.Instant) {
+		if m.Rule.Update(now, claim, endedEvent) {
+			m.Wake()
+		}
+		m.endRunning()
 	}
-	s.meter.endRunning()
 }

@@ -31,9 +31,7 @@ type waiters struct {
 	standing standing
 	mixed    bool
 
-	// These are for a meter that gives out slots.
-	refused      Signal
-	awaitingJobs int64
+	occupancy Occupancy // for a meter that gives out slots
 }
 
 // standing is the same for waiters that compete for one parent on equal terms.
@@ -142,6 +140,13 @@ func (m *Meter) Awaited() bool {
 
 // Wake has the meter's waiters ask again before the lock is released.
 func (m *Meter) Wake() {
+	if m.waiters != nil {
+		m.wake()
+	}
+}
+
+func (m *Meter) wake() {
+	m.waiters.occupancy.Freed.Raise(&m.Lock) // first, since a job that is running goes ahead of any that waits
 	if m.Awaited() && !m.waiters.due {
 		m.waiters.due = true
 		m.Later(m.waiters)

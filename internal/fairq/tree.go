@@ -39,6 +39,9 @@ type Options struct {
 	// KeepsPlace means that the job has had its turn before, and goes back ahead of newer jobs.
 	KeepsPlace bool
 
+	// SharesPlace means that the job runs in another's place under the host's running limit.
+	SharesPlace bool
+
 	// NoWait means that the job waits for a remote policy's reply, but not for any refusal.
 	NoWait bool
 

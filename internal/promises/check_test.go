@@ -64,10 +64,13 @@ func check(s *script, trace []event, seen map[string]int) (judged []event, err e
 	return judged, nil
 }
 
-// outcomesHidden reports whether a call of Do or Map may be kept from returning by a guest. What
-// becomes of its job can then no longer be seen in time, so the model cannot follow the trace.
+// outcomesHidden reports whether a call of Do or Map may be held although its job is not running.
+// What becomes of that job can then no longer be seen in time, so the model cannot follow the trace.
 func (c *checker) outcomesHidden() bool {
-	return slices.ContainsFunc(c.waits, func(w *wait) bool { return w.ownsJobs && c.mayHaveGuest(w) })
+	return slices.ContainsFunc(c.waits, func(w *wait) bool {
+		j := w.jobs[0]
+		return j.Call != submitCall && j.state != running && c.mayBeHeld(w)
+	})
 }
 
 // checkAllResolve is what can still be checked of the rest of such a trace: no job hangs, and none

@@ -70,8 +70,19 @@ func (g *gate) active() int {
 }
 
 // heldBy reports whether r has, or had, one of the gate's slots.
-func (g *gate) heldBy(r *run) bool {
-	return slices.ContainsFunc(g.holds, func(h *hold) bool { return h.run == r })
+func (g *gate) heldBy(r *run) bool { return g.holdOf(r) != nil }
+
+func (g *gate) holdOf(r *run) *hold {
+	for _, h := range g.holds {
+		if h.run == r {
+			return h
+		}
+	}
+	return nil
+}
+
+func (h *hold) mayHaveBorrowedFrom(lender *hold) bool {
+	return h.mayHaveBorrowed && slices.ContainsFunc(h.behind, func(w *wait) bool { return w.parent == lender.run })
 }
 
 func (g *gate) charge(r *run, _ int64) { g.holds = append(g.holds, &hold{run: r, owned: yes}) }

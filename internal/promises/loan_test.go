@@ -135,20 +135,21 @@ func (c *checker) doubtLoans(w *wait) {
 	})
 }
 
-// recallLoans is doubtLoans once the moment's starts and ends are known. If w is over for
-// good, a job that has no other lender now has a slot of its own.
+// recallLoans is doubtLoans once the moment's starts and ends are known. Only a wait whose
+// context has ended may leave a gate with too many jobs at work.
 func (c *checker) recallLoans(w *wait, over bool) {
 	c.doubtLoans(w)
 	c.eachHold(func(g *gate, h *hold) {
 		if h.end != forever || h.owned == yes || !slices.Contains(h.behind, w) {
 			return
 		}
-		g.mayBeOverdrawn = true
+		if c.waitContextEnded(w) {
+			g.mayBeOverdrawn = true
+		}
 		if over {
 			h.lenders = slices.DeleteFunc(h.lenders, func(lender *wait) bool { return lender == w })
 		}
 		if len(h.lenders) == 0 {
-			h.owned = yes
 			c.seen["borrower outlasts the wait"]++
 		}
 	})

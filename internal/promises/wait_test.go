@@ -123,19 +123,26 @@ func (c *checker) causeOfWithdrawal(j *job, err error) string {
 func (c *checker) checkWaitsNotOverdue() {
 	for _, w := range c.waits {
 		id := w.parent.job.id
-		c.must(!w.complete() || c.mayHaveGuest(w), "job %d waits for jobs that have resolved", id)
+		c.must(!w.complete() || c.mayBeHeld(w), "job %d waits for jobs that have resolved", id)
 		// Close and RunTimeout end the context of a job only while it runs.
 		ended := c.now >= w.deadline || w.parent.end == forever && c.waitContextEnded(w)
 		c.must(w.ownsJobs || !ended, "job %d waits, but its context has ended", id)
 	}
 }
 
-// mayHaveGuest reports whether a job that is still running may have borrowed from w to break a deadlock.
-// w does not return until that job has ended.
-func (c *checker) mayHaveGuest(w *wait) bool {
-	return w.mayDeadlock && slices.ContainsFunc(c.awaitedRuns, func(r *run) bool {
-		return r.end == forever && slices.Contains(r.behind, w)
-	})
+// mayBeHeld reports whether w may be unable to return, because another job is at work in a slot that
+// its parent shares, and that gate has no other free.
+func (c *checker) mayBeHeld(w *wait) bool {
+	for _, g := range w.parent.job.gates() {
+		own := g.holdOf(w.parent)
+		worksInItsSlot := func(h *hold) bool {
+			return h.end == forever && h.wait == nil && (h.mayHaveBorrowedFrom(own) || own.mayHaveBorrowedFrom(h))
+		}
+		if own != nil && g.count(worksInItsSlot) > 0 && g.fits(c.now, 1) != yes {
+			return true
+		}
+	}
+	return false
 }
 
 // markDeadlocks marks the waits that may be deadlocked, and so may lend to each other's jobs.

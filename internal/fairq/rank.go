@@ -1,4 +1,4 @@
-package scheduler
+package fairq
 
 import (
 	"math"
@@ -17,9 +17,9 @@ const (
 	firstUrgent = math.MaxInt64 - urgentRanks + 1
 )
 
-// rankOf returns the rank of a priority. It takes the room for urgent ranks out of the middle of the
+// RankOf returns the rank of a priority. It takes the room for urgent ranks out of the middle of the
 // positive range, where priorities are least likely to be.
-func rankOf(priority int64) int64 {
+func RankOf(priority int64) int64 {
 	const middle = 1 << 62
 	if priority > middle {
 		return max(priority-urgentRanks, middle)
@@ -27,23 +27,23 @@ func rankOf(priority int64) int64 {
 	return priority
 }
 
-// urgency is what orders one piece of urgent work against another, most weighty first.
-type urgency struct {
-	// lacksPlace means that it must wait for room under the running limit, and lacks is the meters
+// Urgency is what orders one piece of urgent work against another, most weighty first.
+type Urgency struct {
+	// LacksPlace means that it must wait for room under the running limit, and Lacks is the meters
 	// at which it must wait for a slot. Work that has a slot must go ahead of work that lacks it.
 	// Otherwise the second would block the queue, waiting for a slot that cannot come free until
 	// the first has run.
-	lacksPlace bool
-	lacks      []*admit.Meter
+	LacksPlace bool
+	Lacks      []*admit.Meter
 
-	// prepaid means that it is a request which its job's path has been charged for. It would lose
+	// Prepaid means that it is a request which its job's path has been charged for. It would lose
 	// that turn if it waited behind one that has yet to pay.
-	prepaid bool
+	Prepaid bool
 
-	rank int64 // its own
+	Rank int64 // its own
 }
 
-// rankAt packs an urgency into a rank, for work at a stage. From the highest bit down, a rank has:
+// RankAt packs an urgency into a rank, for work at a stage. From the highest bit down, a rank has:
 //
 //	 1 bit   set if the work has a place under the running limit
 //	15 bits  one for each gate on its path, from the root down, set unless it lacks a slot there
@@ -52,24 +52,24 @@ type urgency struct {
 //	32 bits  its own rank, clamped
 //
 // The gates count from the root because two jobs that meet in a queue share the gates from there up.
-func (u urgency) rankAt(stage *admit.Stage) int64 {
+func (u Urgency) RankAt(stage *admit.Stage) int64 {
 	const gateBits, ownBits = 15, 32
 
 	gates := int64(1<<gateBits - 1)
 	hasOtherSlots := true
 	for m := range stage.SlotMeters { // lowest first, so each gate shifts the earlier ones down
-		has := !slices.Contains(u.lacks, m)
+		has := !slices.Contains(u.Lacks, m)
 		if m.Slots() > 0 {
 			gates = gates>>1 | bit(has)<<(gateBits-1)
 		} else {
 			hasOtherSlots = hasOtherSlots && has
 		}
 	}
-	packed := bit(!u.lacksPlace)
+	packed := bit(!u.LacksPlace)
 	packed = packed<<gateBits | gates
-	packed = packed<<1 | bit(u.prepaid)
+	packed = packed<<1 | bit(u.Prepaid)
 	packed = packed<<1 | bit(hasOtherSlots)
-	packed = packed<<ownBits | (min(max(u.rank, math.MinInt32), math.MaxInt32) - math.MinInt32)
+	packed = packed<<ownBits | (min(max(u.Rank, math.MinInt32), math.MaxInt32) - math.MinInt32)
 	return firstUrgent + packed
 }
 

@@ -1,0 +1,53 @@
+// Package lend lets a job that is awaited run in the slots of the jobs that wait for it.
+//
+// Parents that fill a gate and then await children would otherwise wait for ever, since the children
+// need the slots that the parents hold. A parent is idle while it is blocked, so a child can use its slot
+// and the gate still has no more jobs at work than it has slots.
+//
+// # Words
+//
+//   - A gate is anything that gives each running job a slot: a policy, or a scheduler's running limit.
+//   - A [Party] is a job that awaits another or is awaited. Other jobs cost this package nothing.
+//   - A running party is working, awaiting (blocked on other jobs), or returning (no longer blocked, but
+//     held until its slots are its own again).
+//   - A [Wait] is one call, such as Await, in which a job is blocked on other jobs.
+//   - A wait's candidate is the one queued job for which it is finding slots.
+//   - A wait's lenders are the running jobs that it holds up: its caller, the jobs that the caller descends
+//     from, those that await any of them, and so on.
+//   - A share is one party's part in a slot. A slot's shares form a chain, from the job that took the slot
+//     to its latest borrower. Only that last one may lend the slot on.
+//   - A loan is the terms on which a candidate waits in the queues: ahead of other jobs, and needing no
+//     slot where it has borrowed one.
+//
+// # Lending
+//
+// A slot is lent only when its gate has none free, when no job is working in it, and after the gate's
+// cooldown. The borrower pays every other policy as usual. Take a gate of 1:
+//
+//	                     the slot's chain    working in it
+//	P starts             P                   P
+//	P awaits C           P, C                C
+//	C awaits G           P, C, G             G
+//	G ends               P, C                C
+//	C ends               P                   P
+//
+// # Returning
+//
+// A wait can be over while a borrower still runs, as when another child's result arrives first. The lender
+// then moves to a slot of its own as soon as the gate has one free, ahead of every queued job. Until then it
+// works only when nobody else is working in the shared slot. A returning job therefore waits only for jobs
+// that are working, so returning cannot deadlock.
+//
+// There is one exception. If the wait's context has ended, its caller goes back to work at once, even beside
+// its borrower. That borrower may be stuck until the caller cancels it, so holding the caller could hang both.
+//
+// # Cycles of gates
+//
+// Lenders cannot help when parents fill gate A and await children at gate B, while other parents fill B and
+// await children at A. deadlock.go finds such a cycle, and has one child borrow from a stranger.
+//
+// # Locking
+//
+// Jobs that await each other come to share one lock, even across schedulers. Unless a comment says
+// otherwise, it must be held.
+package lend

@@ -1,0 +1,97 @@
+package lend
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/fairq"
+)
+
+// loan is the terms on which a queued job has been moved ahead. The slots that it has borrowed are its
+// party's shares.
+type loan struct {
+	lacking    []gate // where it still has to wait for a slot
+	ownRank    int64
+	arrangedBy *Wait // the latest to have a say in it
+}
+
+// ownRank returns the rank of a queued job, apart from any loan.
+func (p *Party) ownRank() int64 {
+	if p.loan != nil {
+		return p.loan.ownRank
+	}
+	return p.job.Rank()
+}
+
+// borrow adds slots to a queued job's loan, and moves the job ahead.
+func (p *Party) borrow(w *Wait, offered []*share, lacking []gate) {
+	if p.loan == nil {
+		p.loan = &loan{ownRank: p.job.Rank()}
+	}
+	p.loan.lacking = lacking
+	p.loan.arrangedBy = w
+	for _, sh := range offered {
+		sh.lendTo(p)
+	}
+	p.applyLoanTerms()
+}
+
+// applyLoanTerms writes the loan into the job's options, where the queues and the policies see it.
+func (p *Party) applyLoanTerms() {
+	borrowed := make([]gate, len(p.shares))
+	for i, sh := range p.shares {
+		borrowed[i] = sh.slot.gate
+	}
+	slotless, sharesPlace := metersOf(borrowed)
+	urgency := fairq.Urgency{Rank: p.loan.ownRank}
+	urgency.Lacks, urgency.LacksPlace = metersOf(p.loan.lacking)
+	rank := urgency.RankAt(p.job.Stage())
+
+	// Requeueing has the job's policies asked again, and their refusal may lead back here.
+	o := p.job.Options()
+	if rank == o.Rank && sharesPlace == o.SharesPlace && slices.Equal(slotless, o.Slotless) {
+		return
+	}
+	o.Rank = rank
+	o.Slotless = slotless
+	o.SharesPlace = sharesPlace
+	p.job.Requeue()
+}
+
+// dropLoanTerms gives the job its own options back, if it has a loan.
+func (p *Party) dropLoanTerms() {
+	if p.loan == nil {
+		return
+	}
+	o := p.job.Options()
+	o.Rank = p.loan.ownRank
+	o.Slotless = nil
+	o.SharesPlace = false
+	p.loan = nil
+}
+
+// endLoan returns all that a queued job has borrowed, and moves it back to its own rank.
+func (p *Party) endLoan() {
+	p.leaveSlots()
+	p.dropLoanTerms()
+	p.job.Requeue()
+}
+
+// loseSlot takes one borrowed slot from a queued job.
+func (p *Party) loseSlot(sh *share) {
+	p.leaveSlot(sh)
+	if len(p.shares) == 0 {
+		p.endLoan()
+	} else {
+		p.applyLoanTerms()
+	}
+	p.askWaitersToLend(nil)
+}
+
+// askWaitersToLend is called when a queued job has lost borrowed slots. Other waits than except may have some for it.
+func (p *Party) askWaitersToLend(except *Wait) {
+	for _, w := range p.awaitedBy {
+		if w != except {
+			w.s.Lock.Later(w)
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package lend
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// Party is this package's record of a job. The scheduler tells it of each step in the job's life. Those methods
+// do nothing on a nil Party, which is what most jobs have.
+type Party struct {
+	job   Job
+	phase phase
+
+	awaitedBy []*Wait
+	shares    []*share // the slots that it has borrowed, and those of its own that someone has wanted
+
+	// These are for a queued job.
+	loan  *loan
+	hosts []*Party // the strangers that it may borrow from, as deadlock.go explains
+
+	// These are for a running job.
+	waits         []*Wait       // its calls that are blocked; it is awaiting as long as there is one
+	awaitingSince quota.Instant // when the first of them blocked
+	returned      chan struct{} // closed when it ceases to be returning; nil unless a call waits for that
+
+	firstWaiter, firstWait [1]*Wait // spare most parties an allocation
+}
+
+type phase uint8
+
+const (
+	elsewhere phase = iota // about to be queued, or in backoff
+	queued
+	working
+	awaiting
+	returning
+	finished
+)
+
+// NewParty returns the party of a job that has not finished.
+func NewParty(j Job) *Party {
+	p := &Party{job: j}
+	p.awaitedBy = p.firstWaiter[:0]
+	p.waits = p.firstWait[:0]
+	switch {
+	case j.Queued():
+		p.phase = queued
+	case j.Running():
+		p.phase = working
+	}
+	return p
+}
+
+func (p *Party) running() bool {
+	return p.phase == working || p.phase == awaiting || p.phase == returning
+}
+
+// Queued tells the party that its job is joining a queue.
+func (p *Party) Queued() {
+	if p != nil {
+		p.phase = queued
+		p.tellWaiters()
+	}
+}
+
+// Started tells the party that its job has been charged, and is about to run.
+func (p *Party) Started() {
+	if p == nil {
+		return
+	}
+	p.phase = working
+	for _, sh := range p.shares {
+		sh.claim()
+	}
+	p.hosts = nil
+	p.dropLoanTerms()
+	p.tellWaiters()
+}
+
+// AttemptEnded tells the party that its job has stopped running, and has given its own slots back.
+func (p *Party) AttemptEnded() {
+	if p == nil {
+		return
+	}
+	if p.phase == awaiting { // on goroutines that outlive the attempt
+		p.announceAwaiting(false)
+		for _, w := range p.waits {
+			w.blocks = nil
+		}
+		p.waits = nil
+	}
+	p.enter(elsewhere)
+	p.leaveSlots()
+}
+
+// Finished tells the party that its job has its result.
+func (p *Party) Finished() {
+	if p == nil {
+		return
+	}
+	p.phase = finished
+	p.leaveSlots() // which it has only if it failed in the queue
+	p.dropLoanTerms()
+	p.tellWaiters()
+}
+
+func (p *Party) tellWaiters() {
+	for _, w := range p.awaitedBy {
+		w.jobChanged(p)
+	}
+}
+
+// enter moves a running party to another phase, and lets go any of its calls that were held.
+func (p *Party) enter(next phase) {
+	p.phase = next
+	if p.returned != nil {
+		close(p.returned)
+		p.returned = nil
+	}
+}
+
+// beginWait is called when one of a running job's calls blocks.
+func (p *Party) beginWait(w *Wait) {
+	w.position = len(p.waits)
+	p.waits = append(p.waits, w)
+	if p.phase == awaiting {
+		return
+	}
+	p.enter(awaiting)
+	p.awaitingSince = p.job.Scheduler().Lock.Now()
+	p.announceAwaiting(true)
+	for _, sh := range p.shares {
+		sh.unclaim()
+	}
+}
+
+// endWait is called when one of a running job's calls is no longer blocked.
+func (p *Party) endWait(w *Wait) {
+	// A job may have thousands of goroutines that wait, so the last takes this one's position.
+	last := p.waits[len(p.waits)-1]
+	last.position = w.position
+	p.waits[w.position] = last
+	p.waits = slices.Delete(p.waits, len(p.waits)-1, len(p.waits))
+	if len(p.waits) > 0 {
+		return
+	}
+	p.enter(returning)
+	p.announceAwaiting(false)
+	for _, sh := range p.shares {
+		sh.claim()
+	}
+	p.returnIfClear()
+}
+
+// returnIfClear puts a returning party back to work, unless another job is working in one of its slots.
+func (p *Party) returnIfClear() {
+	if p.phase == returning && !slices.ContainsFunc(p.shares, (*share).usedByAnother) {
+		p.enter(working)
+	}
+}
+
+// awaitReturn releases the lock for as long as the party is returning. If ctx ends, it goes back to work anyway.
+func (p *Party) awaitReturn(ctx context.Context) {
+	for p.phase == returning && ctx.Err() == nil {
+		if p.returned == nil {
+			p.returned = make(chan struct{})
+		}
+		p.job.Scheduler().Lock.Await(p.returned, ctx.Done())
+	}
+	if p.phase == returning {
+		p.enter(working)
+	}
+}
+
+// announceAwaiting tells the job's gates, and the waits that await it, that it has begun or ceased to await.
+// That lets the search for a deadlock pass over everything that is working.
+func (p *Party) announceAwaiting(isAwaiting bool) {
+	for g := range gatesOf(p.job) {
+		if isAwaiting {
+			g.occupancy().Awaiting++
+		} else {
+			g.occupancy().Awaiting--
+		}
+	}
+	for _, w := range p.awaitedBy {
+		w.noteAwaiting(p, isAwaiting)
+	}
+}
+
+// findShare returns the party's share at a gate, or nil if there is no record of one.
+func (p *Party) findShare(g gate) *share {
+	for _, sh := range p.shares {
+		if sh.slot.gate == g {
+			return sh
+		}
+	}
+	return nil
+}
+
+// shareAt returns the share of a running party at a gate that covers it.
+func (p *Party) shareAt(g gate) *share {
+	if sh := p.findShare(g); sh != nil {
+		return sh
+	}
+	own := &share{party: p, pays: true}
+	newSlot(p.job.Scheduler(), g).push(own)
+	p.shares = append(p.shares, own)
+	if p.phase != awaiting {
+		own.claim()
+	}
+	return own
+}
+
+func (p *Party) leaveSlots() {
+	for len(p.shares) > 0 {
+		p.leaveSlot(p.shares[0])
+	}
+}
+
+func (p *Party) leaveSlot(sh *share) {
+	p.shares = slices.DeleteFunc(p.shares, func(other *share) bool { return other == sh })
+	sh.leave()
+}

@@ -1,0 +1,238 @@
+package lend
+
+import (
+	"container/list"
+	"slices"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/alarm"
+	"github.com/sluice/sluice/quota"
+)
+
+// slot is one slot of a gate, and the jobs that share it. It has a record only once someone has wanted to borrow it.
+type slot struct {
+	s    *Scheduler
+	gate gate
+
+	last      *share        // the end of the chain, or nil once everyone has left
+	claimants []*share      // those whose jobs are working or returning; the slot is idle if there is none
+	idleSince quota.Instant // when its cooldown began
+
+	// release gives the slot back to the gate. It is nil as long as one of the shares pays for the slot.
+	release func(now quota.Instant)
+
+	// These have the slot reviewed.
+	reviewDue bool
+	alarm     alarm.Alarm
+	gateFreed admit.Subscription
+}
+
+// share is one party's part in a slot.
+type share struct {
+	party *Party
+	slot  *slot
+
+	lender, borrower *share // its neighbours in the chain, or nil
+
+	// pays means that the party took the slot when it started, and gives it back to the gate when it ends.
+	pays bool
+
+	line list.List // of the waits that want to borrow from this party
+}
+
+func newSlot(s *Scheduler, g gate) *slot { return &slot{s: s, gate: g, idleSince: quota.Always} }
+
+// push adds a share at the end of the chain.
+func (s *slot) push(sh *share) {
+	sh.slot = s
+	sh.lender = s.last
+	sh.borrower = nil
+	if s.last != nil {
+		s.last.borrower = sh
+	}
+	s.last = sh
+}
+
+// remove takes a share out of the chain, and keeps the gate's count right for those that are left.
+func (s *slot) remove(sh *share) {
+	if sh.lender != nil {
+		sh.lender.borrower = sh.borrower
+	}
+	if sh.borrower != nil {
+		sh.borrower.lender = sh.lender
+	} else {
+		s.last = sh.lender
+	}
+	s.dropClaim(sh)
+
+	now := s.s.Lock.Latest()
+	switch {
+	case s.last != nil && sh.pays:
+		s.release = s.gate.take(now)
+	case s.last == nil && s.release != nil:
+		s.release(now)
+	}
+	s.reviewLater()
+}
+
+func (s *slot) dropClaim(sh *share) {
+	if i := slices.Index(s.claimants, sh); i >= 0 {
+		s.claimants = slices.Delete(s.claimants, i, i+1)
+		s.idleSince = s.s.Lock.Latest()
+	}
+}
+
+// claim notes that the share's party is working or returning.
+func (sh *share) claim() {
+	s := sh.slot
+	s.claimants = append(s.claimants, sh)
+	if sh != s.last {
+		s.recall()
+		s.separate()
+		s.reviewLater()
+	}
+}
+
+// unclaim notes that the share's party is awaiting.
+func (sh *share) unclaim() {
+	sh.slot.dropClaim(sh)
+	sh.slot.reviewLater()
+}
+
+// leave ends a share for good. The waits in its line have to look elsewhere.
+func (sh *share) leave() {
+	s := sh.slot
+	if sh != s.last {
+		s.recall()
+	}
+	s.remove(sh)
+	for entry := sh.line.Front(); entry != nil; entry = entry.Next() {
+		s.s.Lock.Later(entry.Value.(*Wait))
+	}
+	// A borrower's end does not wake the gate, though it may have been the last job working there.
+	sh.party.job.Scheduler().checkGateLater(s.gate)
+}
+
+// recall takes the slot back from its latest borrower, if that has yet to start.
+func (s *slot) recall() {
+	if p := s.last.party; p.phase == queued {
+		p.loseSlot(s.last)
+	}
+}
+
+// usedByAnother reports whether the share's party must stay returning because of this slot. A Tracker's
+// guess is not worth that.
+func (sh *share) usedByAnother() bool {
+	isWorking := func(other *share) bool { return other != sh && other.party.phase == working }
+	return slices.ContainsFunc(sh.slot.claimants, isWorking) && !sh.slot.gate.isGuess()
+}
+
+// separate moves each lender that is no longer awaiting to a slot of its own, for as long as the gate has one
+// free. It returns when to try again, or Forever.
+func (s *slot) separate() (retryAt quota.Instant) {
+	s.gateFreed.Cancel()
+	for {
+		i := slices.IndexFunc(s.claimants, func(sh *share) bool { return sh != s.last })
+		if i < 0 {
+			return quota.Forever
+		}
+		now := s.s.Lock.Now()
+		if at := s.gate.freeAt(now); at > now {
+			s.gate.occupancy().Freed.Subscribe(&s.gateFreed, s)
+			return at
+		}
+		s.moveOut(s.claimants[i], now)
+	}
+}
+
+// moveOut gives a claimant a new slot. One more is taken from the gate: for the new slot or, if the claimant
+// pays for its own, for the old one.
+func (s *slot) moveOut(sh *share, now quota.Instant) {
+	s.remove(sh)
+	own := newSlot(s.s, s.gate)
+	if !sh.pays {
+		own.release = s.gate.take(now)
+	}
+	own.push(sh)
+	sh.claim()
+	own.reviewLater()
+}
+
+// availableAt returns when the share's party can lend the slot, or Forever if that is not a matter of time.
+func (sh *share) availableAt() quota.Instant {
+	s := sh.slot
+	if sh != s.last || sh.party.phase != awaiting || len(s.claimants) > 0 {
+		return quota.Forever
+	}
+	return max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.s.Lock.Latest()))
+}
+
+func (sh *share) available() bool { return sh.availableAt() <= sh.slot.s.Lock.Latest() }
+
+// lendTo gives a queued party a share in the slot, which must be available.
+func (sh *share) lendTo(p *Party) {
+	borrowed := &share{party: p}
+	sh.slot.push(borrowed)
+	p.shares = append(p.shares, borrowed)
+}
+
+// linePlace is a wait's place in the line for a share.
+type linePlace struct {
+	share *share
+	entry *list.Element
+}
+
+func (sh *share) joinLine(w *Wait) linePlace {
+	sh.slot.reviewLater() // to set the alarm
+	return linePlace{sh, sh.line.PushBack(w)}
+}
+
+func (place linePlace) leave() {
+	place.share.line.Remove(place.entry)
+	place.share.slot.reviewLater() // to clear the alarm
+}
+
+// reviewLater has the slot reviewed before the lock is released, when the change in hand is complete.
+func (s *slot) reviewLater() {
+	if !s.reviewDue {
+		s.reviewDue = true
+		s.s.Lock.Later(s)
+	}
+}
+
+// Notify implements [admit.Listener]. It reviews the slot: returning jobs go back to work if they can, and
+// an idle slot is offered to the waits that want it.
+func (s *slot) Notify() {
+	s.reviewDue = false
+	next := s.separate()
+	for _, sh := range s.claimants {
+		sh.party.returnIfClear()
+	}
+	for s.wanted() && s.last.available() {
+		s.last.line.Front().Value.(*Wait).Notify() // which leaves the line
+	}
+	if s.wanted() {
+		next = min(next, s.last.availableAt())
+	}
+
+	if next == quota.Forever {
+		s.s.Alarms.Clear(s)
+	} else {
+		s.s.Alarms.Set(s, next)
+	}
+	s.s.Lock.Subscribe(s, next != quota.Forever)
+}
+
+func (s *slot) wanted() bool { return s.last != nil && s.last.line.Len() > 0 }
+
+// SettingsChanged implements [admit.Reviewer], since the cooldown may have changed.
+func (s *slot) SettingsChanged(*admit.Meter, int64) { s.reviewLater() }
+
+// Alarm implements [alarm.Owner].
+func (s *slot) Alarm() *alarm.Alarm { return &s.alarm }
+
+// Wake implements [alarm.Owner]. A slot of the gate that has just cooled must be taken at once, before a new job has it.
+func (s *slot) Wake(quota.Instant) {
+	s.separate()
+	s.reviewLater()
+}

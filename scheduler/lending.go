@@ -1,0 +1,94 @@
+package scheduler
+
+import (
+	"context"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/fairq"
+	"github.com/sluice/sluice/internal/jobctx"
+	"github.com/sluice/sluice/internal/lend"
+	"github.com/sluice/sluice/quota"
+)
+
+// This file joins the scheduler to package lend, which lets an awaited child run in its parent's slots.
+
+// newWait returns the wait of a call that is made with ctx, or nil if ctx is not inside a job.
+func newWait(ctx context.Context) (w *lend.Wait) {
+	for parent := range jobctx.Unfinished[*job](ctx) {
+		if w == nil {
+			w = lend.NewWait(ctx, lendJob{parent}, parent == jobctx.JobOf[*job](ctx))
+		} else {
+			w.AddParent(lendJob{parent})
+		}
+	}
+	return w
+}
+
+// partyLocked returns the job's party, which is nil unless the job has awaited another or been awaited by one.
+func (j *job) partyLocked() *lend.Party {
+	if o := j.outcome.Load(); o != nil {
+		return o.party
+	}
+	return nil
+}
+
+// runningJobsLocked yields the running jobs, apart from reservations.
+func (s *Scheduler) runningJobsLocked(yield func(lend.Job) bool) {
+	for _, a := range s.running.allLocked() {
+		if a.job.task != nil && !yield(lendJob{a.job}) {
+			return
+		}
+	}
+}
+
+// lendJob implements [lend.Job].
+type lendJob struct{ *job }
+
+func (j lendJob) Scheduler() *lend.Scheduler { return &j.node.s.lending }
+func (j lendJob) Queued() bool               { return j.phase == queued }
+func (j lendJob) Running() bool              { return j.phase == running }
+func (j lendJob) Stage() *admit.Stage        { return &j.node.Stage }
+
+func (j lendJob) Party() *lend.Party {
+	o := j.waitersLocked()
+	if o.party == nil {
+		o.party = lend.NewParty(j)
+	}
+	return o.party
+}
+
+func (j lendJob) LacksSlot(m *admit.Meter) bool { return j.node.s.queues.LacksSlot(j.job, m) }
+func (j lendJob) MayJumpAhead() bool            { return j.node.s.queues.MayJumpAhead(j.job) }
+
+func (j lendJob) ReadyAt(slotless []*admit.Meter) quota.Instant {
+	return j.node.s.queues.ReadyAt(j.job, slotless)
+}
+
+func (j lendJob) Rank() int64 {
+	if j.options == nil {
+		return 0
+	}
+	return j.options.Rank
+}
+
+func (j lendJob) Options() *fairq.Options {
+	if j.options == nil {
+		j.options = &jobOptions{Options: fairq.NewOptions()}
+		j.options.Arrival = j.node.s.queues.NextArrival()
+	}
+	return &j.options.Options
+}
+
+// Requeue and Fail put off the dispatch, since the queues may be in the middle of one.
+
+func (j lendJob) Requeue() {
+	s := j.node.s
+	s.queues.Requeue(j.job)
+	s.lock.Later(&s.workers)
+}
+
+func (j lendJob) Fail(err error) {
+	s := j.node.s
+	j.failLocked(err)
+	s.lock.Later(&s.workers)
+}
