@@ -22,7 +22,13 @@ func AwaitAll[T any](ctx context.Context, futures []*Future[T]) []Result[T] {
 		for _, f := range futures {
 			w.Add(lendJob{&f.job})
 		}
-		w.Block(nil)
+		unfinished := futures
+		w.Block(func() bool {
+			for len(unfinished) > 0 && unfinished[0].job.Finished() {
+				unfinished = unfinished[1:]
+			}
+			return len(unfinished) == 0
+		})
 	}
 	results := make([]Result[T], len(futures))
 	// The last is likely to resolve last, so the caller is woken once and not for each.

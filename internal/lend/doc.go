@@ -33,9 +33,9 @@
 //
 // # Returning
 //
-// A wait can be over while a borrower still runs, as when another child's result arrives first. The lender
-// then moves to a slot of its own as soon as the gate has one free, ahead of every queued job. Until then it
-// works only when nobody else is working in the shared slot. A returning job therefore waits only for jobs
+// A wait can be over while a borrower still runs, as when another child's result arrives first. The borrower
+// then moves to a slot of its own as soon as the gate has one free, ahead of every queued job. Until then the
+// lender works only when nobody else is working in the shared slot. A returning job therefore waits only for jobs
 // that are working, so returning cannot deadlock.
 //
 // There is one exception. If the wait's context has ended, its caller goes back to work at once, even beside

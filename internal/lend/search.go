@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -15,9 +16,13 @@ type search struct {
 	// These have the wait notified when the candidate's prospects change.
 	signals []*admit.Subscription
 	lines   []linePlace
+	alarm   alarm.Alarm
 }
 
-func (s *search) stopListening() {
+// stopSearching undoes all that would have the wait notified.
+func (w *Wait) stopSearching() {
+	s := &w.search
+	w.s.Alarms.Clear(w)
 	for _, subscription := range s.signals {
 		subscription.Cancel()
 	}
@@ -34,7 +39,7 @@ func (w *Wait) Notify() { w.LendLocked() }
 
 // LendLocked chooses the candidate, and gives it the slots that it lacks and that the lenders can spare.
 func (w *Wait) LendLocked() {
-	w.search.stopListening()
+	w.stopSearching()
 	if !w.blocked {
 		return
 	}
@@ -58,7 +63,7 @@ func (w *Wait) lendTo(p *Party, isNew bool) {
 			continue
 		}
 		if !g.lacksSlot(p.job) {
-			w.listenForShortage(g)
+			w.listenFor(&g.occupancy().Refused)
 			continue
 		}
 		sh, lentOut := w.findSlot(g)
@@ -71,9 +76,13 @@ func (w *Wait) lendTo(p *Party, isNew bool) {
 	}
 	// Two jobs that each kept one slot while waiting for the other's would never start.
 	if allLentOut {
+		hadBorrowed := len(p.shares) > 0
 		w.endOwnLoan(p)
 		for _, sh := range offered {
-			w.listenForShortage(sh.slot.gate)
+			w.listenFor(&sh.slot.gate.occupancy().Refused)
+		}
+		if offered != nil || hadBorrowed {
+			w.listenForFreeSlots()
 		}
 		return
 	}
@@ -118,12 +127,33 @@ func (w *Wait) findSlot(g gate) (available *share, lentOut bool) {
 	return nil, lentOut
 }
 
-// listenForShortage has the wait notified when g next holds a job up.
-func (w *Wait) listenForShortage(g gate) {
+func (w *Wait) listenFor(signal *admit.Signal) {
 	subscription := new(admit.Subscription)
-	g.occupancy().Refused.Subscribe(subscription, w)
+	signal.Subscribe(subscription, w)
 	w.search.signals = append(w.search.signals, subscription)
 }
+
+// listenForFreeSlots has the wait notified when a gate at which the candidate lacks a slot may have one free.
+// The slots that it had to do without would then be enough to start it.
+func (w *Wait) listenForFreeSlots() {
+	now := w.s.Lock.Latest()
+	soonest := quota.Forever
+	for _, g := range w.search.lacking {
+		w.listenFor(&g.occupancy().Freed)
+		if at := g.freeAt(now); at > now {
+			soonest = min(soonest, at)
+		}
+	}
+	if soonest != quota.Forever {
+		w.s.Alarms.Set(w, soonest)
+	}
+}
+
+// Alarm implements [alarm.Owner].
+func (w *Wait) Alarm() *alarm.Alarm { return &w.search.alarm }
+
+// Wake implements [alarm.Owner].
+func (w *Wait) Wake(quota.Instant) { w.s.Lock.Later(w) }
 
 // setCandidate ends the loan of the last candidate, if that has yet to start.
 func (w *Wait) setCandidate(p *Party) {

@@ -46,7 +46,6 @@ func newSlot(s *Scheduler, g gate) *slot { return &slot{s: s, gate: g, idleSince
 func (s *slot) push(sh *share) {
 	sh.slot = s
 	sh.lender = s.last
-	sh.borrower = nil
 	if s.last != nil {
 		s.last.borrower = sh
 	}
@@ -127,8 +126,8 @@ func (sh *share) usedByAnother() bool {
 	return slices.ContainsFunc(sh.slot.claimants, isWorking) && !sh.slot.gate.isGuess()
 }
 
-// separate moves each lender that is no longer awaiting to a slot of its own, for as long as the gate has one
-// free. It returns when to try again, or Forever.
+// separate finds other slots for the borrowers of each lender that is no longer awaiting, for as long as the gate
+// has one free. It returns when to try again, or Forever.
 func (s *slot) separate() (retryAt quota.Instant) {
 	s.gateFreed.Cancel()
 	for {
@@ -141,21 +140,26 @@ func (s *slot) separate() (retryAt quota.Instant) {
 			s.gate.occupancy().Freed.Subscribe(&s.gateFreed, s)
 			return at
 		}
-		s.moveOut(s.claimants[i], now)
+		s.splitAfter(s.claimants[i], now)
 	}
 }
 
-// moveOut gives a claimant a new slot. One more is taken from the gate: for the new slot or, if the claimant
-// pays for its own, for the old one.
-func (s *slot) moveOut(sh *share, now quota.Instant) {
-	s.remove(sh)
-	own := newSlot(s.s, s.gate)
-	if !sh.pays {
-		own.release = s.gate.take(now)
+// splitAfter moves all the borrowers that come after a share to a new slot, which it takes from the gate.
+func (s *slot) splitAfter(sh *share, now quota.Instant) {
+	rest := newSlot(s.s, s.gate)
+	rest.release = s.gate.take(now)
+	rest.last = s.last
+	for moved := sh.borrower; moved != nil; moved = moved.borrower {
+		moved.slot = rest
+		if slices.Contains(s.claimants, moved) {
+			s.dropClaim(moved)
+			rest.claimants = append(rest.claimants, moved)
+		}
 	}
-	own.push(sh)
-	sh.claim()
-	own.reviewLater()
+	sh.borrower.lender = nil
+	sh.borrower = nil
+	s.last = sh
+	rest.reviewLater()
 }
 
 // availableAt returns when the share's party can lend the slot, or Forever if that is not a matter of time.

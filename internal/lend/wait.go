@@ -23,7 +23,7 @@ type Wait struct {
 
 	// These are for a call that is blocked.
 	blocked  bool
-	ready    func() bool // whether a batch's call will return, now that a job has finished; may be nil
+	ready    func() bool // whether a batch's call will return, now that a job has finished
 	blocks   *Party      // the caller, if it is running
 	position int         // among the caller's waits
 	search   search
@@ -79,14 +79,14 @@ func (w *Wait) Add(j Job) {
 }
 
 // Block notes that a batch's call is about to block until ready returns true, or its context ends. ready is
-// called with the lock held, each time that an awaited job finishes. If it is nil, the call blocks until End.
+// called with the lock held, each time that an awaited job finishes.
 func (w *Wait) Block(ready func() bool) {
 	if w == nil {
 		return
 	}
 	w.s.Lock.Lock()
 	defer w.s.Lock.UnlockOrCrash()
-	if ready == nil || !ready() {
+	if !ready() {
 		w.ready = ready
 		w.block()
 		w.LendLocked()
@@ -124,7 +124,7 @@ func (w *Wait) block() {
 
 func (w *Wait) unblock() {
 	w.blocked = false
-	w.search.stopListening()
+	w.stopSearching()
 	w.setCandidate(nil)
 	if caller := w.blocks; caller != nil {
 		w.blocks = nil

@@ -110,7 +110,7 @@ func (c *checker) judge(events []event) {
 	// the previous moment, it still does one nanosecond before this one.
 	if at := events[0].At; at > c.now {
 		c.advance(at - 1)
-		c.recallLoansOfEndedContexts()
+		c.recallUnseenLoans()
 		c.checkSiblingOrder(c.root, nil)
 		c.checkRest()
 	}
@@ -125,7 +125,7 @@ func (c *checker) judge(events []event) {
 	}
 	// A wait that stops in this moment may have done so before any of its starts, or after
 	// them all. So its loans are put in doubt first, and taken back last.
-	c.recallLoansOfEndedContexts()
+	c.recallUnseenLoans()
 	stops := c.stopsIn(events)
 	for _, s := range stops {
 		c.doubtLoans(s.wait)
@@ -138,6 +138,7 @@ func (c *checker) judge(events []event) {
 	for _, s := range stops {
 		c.applyStop(s)
 	}
+	c.recallUnseenLoans()
 	for _, e := range ofKind(events, drained) {
 		c.shutdownReturns(e.Err)
 	}

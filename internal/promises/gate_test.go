@@ -29,8 +29,8 @@ type hold struct {
 	owned   answer
 	lenders []*wait // the waits of the parents whose slot it may be in now
 
-	mayHaveBorrowed bool // it had a lender when it started, even if it has none now
-	cooled          bool // its slot had cooled when the settings last changed
+	upstream []*hold // those of its lenders when it started, of their lenders, and so on
+	cooled   bool    // its slot had cooled when the settings last changed
 }
 
 // busy reports whether h has a slot at a given time, or has left one that is cooling.
@@ -81,9 +81,8 @@ func (g *gate) holdOf(r *run) *hold {
 	return nil
 }
 
-func (h *hold) mayHaveBorrowedFrom(lender *hold) bool {
-	return h.mayHaveBorrowed && slices.ContainsFunc(h.behind, func(w *wait) bool { return w.parent == lender.run })
-}
+// mayHaveBorrowedFrom reports whether h may be in a slot that the other hold lent, to it or to one of its lenders.
+func (h *hold) mayHaveBorrowedFrom(other *hold) bool { return slices.Contains(h.upstream, other) }
 
 func (g *gate) charge(r *run, _ int64) { g.holds = append(g.holds, &hold{run: r, owned: yes}) }
 

@@ -80,7 +80,14 @@ func (c *checker) enterGate(m *meter, r *run) {
 	}
 	h := g.holds[len(g.holds)-1]
 	h.lenders = lenders
-	h.mayHaveBorrowed = true
+	for _, w := range lenders {
+		lender := g.holdOf(w.parent)
+		for _, above := range append([]*hold{lender}, lender.upstream...) {
+			if !h.mayHaveBorrowedFrom(above) {
+				h.upstream = append(h.upstream, above)
+			}
+		}
+	}
 	h.owned = min(free, maybe)
 	if free == no {
 		c.countLoan(m, h)
@@ -155,11 +162,11 @@ func (c *checker) recallLoans(w *wait, over bool) {
 	})
 }
 
-// recallLoansOfEndedContexts covers the waits that go on after their context has ended.
-// Such a wait may stop and begin again, which a user cannot see.
-func (c *checker) recallLoansOfEndedContexts() {
+// recallUnseenLoans covers the waits that may have stopped where a user cannot see it: those that are held
+// from returning, and those that go on after their context has ended.
+func (c *checker) recallUnseenLoans() {
 	for _, w := range c.waits {
-		if w.ownsJobs && c.waitContextEnded(w) {
+		if w.ownsJobs && c.waitContextEnded(w) || c.mayBeReturning(w) {
 			c.recallLoans(w, false)
 		}
 	}
@@ -219,7 +226,7 @@ func (c *checker) checkGatesNotOverdrawn() {
 func (c *checker) checkNoNeedlessWaitForLoan() {
 	for _, w := range c.waits {
 		// Such a wait may have given up on some of its jobs, and not yet said so.
-		givingUp := c.waitContextEnded(w) || w.mayDeadlock && len(w.jobs) > 1
+		givingUp := c.waitContextEnded(w) || c.mayBeReturning(w) || w.mayDeadlock && len(w.jobs) > 1
 		choices := slices.DeleteFunc(slices.Clone(w.jobs), func(j *job) bool { return j.state != queued })
 		if givingUp || len(choices) == 0 {
 			continue
@@ -245,13 +252,10 @@ func (c *checker) loanWouldStart(j *job, w *wait) bool {
 		}
 		g := m.gate()
 		if room == yes {
-			if c.mayBeInLineAt(g, j) {
-				return false
-			}
 			continue
 		}
 		toHolder := w.chainTo(g)
-		if toHolder == nil {
+		if toHolder == nil || c.lenderMayHaveReturned(g, toHolder) {
 			return false
 		}
 		if len(toHolder) > len(chain) {
@@ -270,12 +274,20 @@ func (c *checker) loanWouldStart(j *job, w *wait) bool {
 	return !slices.ContainsFunc(chain, unready) && !c.mayHaveLoanOut(chain, stillInSlot) && !c.hasRival(w, chain)
 }
 
-// mayBeInLineAt reports whether j may be waiting for a slot of g that is lent to another
-// job. It need not notice that g has since freed a slot by cooling down.
-func (c *checker) mayBeInLineAt(g *gate, j *job) bool {
-	behind := c.waitsBehind(j)
-	lentOut := func(h *hold) bool { return h.mayHaveBorrowed && g.busy(h, c.now) && sharesParent(h.behind, behind) }
-	return g.cooldown > 0 && g.count(lentOut) > 0
+// lenderMayHaveReturned reports whether the holder at the top of a chain may be in a borrowed slot of g in which
+// its lender is at work again, or which is still cooling from that.
+func (c *checker) lenderMayHaveReturned(g *gate, chain []*wait) bool {
+	own := g.holdOf(chain[len(chain)-1].parent)
+	return g.count(func(h *hold) bool {
+		idleSince := h.end
+		if h.wait != nil && h.end == forever {
+			idleSince = h.wait.resumed
+		}
+		if h.wait != nil && c.waitContextEnded(h.wait) { // it may stop and begin again, which a user cannot see
+			idleSince = forever
+		}
+		return own.mayHaveBorrowedFrom(h) && c.now < idleSince+g.cooldown
+	}) > 0
 }
 
 // hasRival reports whether a queued job that w does not await may be first in line for a
@@ -303,7 +315,7 @@ func sharesParent(some, others []*wait) bool {
 // as borrowers, since they pass their loans on.
 func (c *checker) mayHaveLoanOut(chain []*wait, matches func(*hold) bool) (lent bool) {
 	c.eachHold(func(_ *gate, h *hold) {
-		if h.mayHaveBorrowed && matches(h) && sharesParent(h.behind, chain) && !slices.Contains(chain, h.wait) {
+		if h.upstream != nil && matches(h) && sharesParent(h.behind, chain) && !slices.Contains(chain, h.wait) {
 			lent = true
 		}
 	})

@@ -130,6 +130,11 @@ func (c *checker) checkWaitsNotOverdue() {
 	}
 }
 
+// mayBeReturning reports whether w may have a result to give, and be held from giving it.
+func (c *checker) mayBeReturning(w *wait) bool {
+	return slices.ContainsFunc(w.jobs, func(j *job) bool { return j.state == done }) && c.mayBeHeld(w)
+}
+
 // mayBeHeld reports whether w may be unable to return, because another job is at work in a slot that
 // its parent shares, and that gate has no other free.
 func (c *checker) mayBeHeld(w *wait) bool {
