@@ -112,6 +112,35 @@ func pondsRunning(run job, speedup float64) []contender {
 	}
 }
 
+// underBackground returns a runner whose jobs are submitted with a context that cannot end.
+func underBackground(run runner) runner {
+	return func(_ context.Context, l work.Load) (measure.Sample, error) { return run(context.Background(), l) }
+}
+
+// perRequest times one job at a time, each under a context that ends after it, as in a server's handler.
+func perRequest(ctx context.Context, l work.Load, submitAndAwait job) (measure.Sample, error) {
+	return l.Calls(func(i int) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		got, err := submitAndAwait(ctx, i)
+		return work.Check(i, got, err)
+	})
+}
+
+func sluicePerRequest(ctx context.Context, l work.Load) (measure.Sample, error) {
+	s := work.Scheduler()
+	defer s.Close()
+	return perRequest(ctx, l, func(ctx context.Context, i int) (int, error) {
+		return scheduler.Submit(ctx, s, func(ctx context.Context) (int, error) { return selectOnDone(ctx, i) }).Await(ctx)
+	})
+}
+
+func pondPerRequest(ctx context.Context, l work.Load) (measure.Sample, error) {
+	p := newLimitedPond(ctx, atSubmit)
+	defer p.pool.StopAndWait()
+	return perRequest(ctx, l, func(ctx context.Context, i int) (int, error) { return p.submit(ctx, selectOnDone, i).Wait() })
+}
+
 // In the rows below, each job awaits one child that does nothing. The children have a
 // scheduler or pool of their own, because parents that filled a pond pool would wait
 // for ever for children queued behind them.

@@ -21,6 +21,9 @@
 //     job is submitted, so that it can cancel a waiting job as a future can. The other
 //     makes it inside the job, which is cheaper. The job selects on its context's Done
 //     channel, derives a timeout from the context, or ignores it.
+//   - ctx-done-background: as ctx-done, but submitted with context.Background.
+//   - ctx-done-request: as ctx-done, but each job is submitted with a new context, awaited,
+//     and then has that context cancelled, as in a server's handler.
 //   - child-do, child-await: as ctx-unused, but each job awaits a child on a second
 //     scheduler or pool, with Do or with Submit and Await. Figures are for the pair.
 //   - do: one job at a time under the same limits, each awaited before the next.

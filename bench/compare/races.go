@@ -62,6 +62,10 @@ var races = []race{
 	{chartedRace, 500_000, oneOrMany, sluiceRunning(selectOnDone), nil, pondsRunning(selectOnDone, 1.5)},
 	{"ctx-timeout", 500_000, oneOrMany, sluiceRunning(deriveTimeout), nil, pondsRunning(deriveTimeout, 1.1)},
 	{"ctx-unused", 500_000, oneOrMany, sluiceRunning(doNothing), nil, pondsRunning(doNothing, 3)},
+	{"ctx-done-background", 500_000, oneOrMany, underBackground(sluiceRunning(selectOnDone)), nil, []contender{
+		{pondWithContexts, underBackground(pondRunning(selectOnDone, atSubmit)), 0},
+	}},
+	{"ctx-done-request", 200_000, oneOrMany, sluicePerRequest, nil, []contender{{pondWithContexts, pondPerRequest, 0}}},
 	{"child-do", 200_000, oneOrMany, sluiceChildDo, nil, []contender{{pondWithContexts, pondChild, 0}}},
 	{"child-await", 200_000, oneOrMany, sluiceChildAwait, nil, []contender{{pondWithContexts, pondChild, 0}}},
 	{"jobs", 1_000_000, oneOrMany, sluiceJobs, allocs(2), []contender{
