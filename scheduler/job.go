@@ -127,8 +127,8 @@ func (j *job) withdrawLocked(err error) {
 // waitingJobs is a scheduler as its watcher of contexts sees it.
 type waitingJobs struct{ s *Scheduler }
 
-// AnyWaiting implements [jobctx.WatchOwner].
-func (ws waitingJobs) AnyWaiting() bool { return ws.s.room.waiting > 0 }
+// Waiting implements [jobctx.WatchOwner].
+func (ws waitingJobs) Waiting() int { return ws.s.room.waiting }
 
 // Queued implements [jobctx.WatchOwner].
 func (ws waitingJobs) Queued() []*jobctx.Context[*job] {

@@ -40,7 +40,15 @@ func (ws *workers) Dispatch() {
 		ws.catchUpLocked()
 		ws.startOrStopSearchLocked()
 	} else {
-		ws.searching--
+		ws.endSearchLocked()
+	}
+}
+
+// endSearchLocked counts one search fewer. After the last, the jobs that are left may have long to wait.
+func (ws *workers) endSearchLocked() {
+	ws.searching--
+	if ws.searching == 0 {
+		ws.s.contexts.CatchUp()
 	}
 }
 
@@ -86,7 +94,7 @@ func (ws *workers) startOrStopSearchLocked() {
 	if ws.nextJobLocked() != nil {
 		ws.goroutines.Go(ws.work)
 	} else {
-		ws.searching--
+		ws.endSearchLocked()
 	}
 }
 
@@ -144,7 +152,7 @@ func (ws *workers) nextAttemptLocked() (a *attempt) {
 	if a != nil && ws.searching == 1 {
 		ws.startOrStopSearchLocked() // this worker may now block, and no other is searching
 	} else {
-		ws.searching--
+		ws.endSearchLocked()
 	}
 	return a
 }

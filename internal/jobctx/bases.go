@@ -4,69 +4,102 @@ import (
 	"context"
 	"runtime"
 	"sync"
-	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/list"
 )
 
-// bases has a *baseSource for the Done channel of each base that has followers. It is shared by all
+// bases has a source for the Done channel of each base that has followers. It is shared by all
 // schedulers because the sweep is: that is driven by the garbage collector, and must go on after a
 // scheduler has been closed.
-var bases sync.Map
+var bases struct {
+	mu           sync.Mutex // nothing else is locked while it is held
+	byDone       list.Map[<-chan struct{}, *baseSource]
+	sweepPlanned bool
+}
 
 // baseSource is the source that ends when a base does.
 type baseSource struct {
 	source
-	detach func() bool // stops its context.AfterFunc
+	done <-chan struct{}
+
+	// detach stops its context.AfterFunc. It is nil until that has been set up, and bases.mu guards it.
+	detach func() bool
 }
 
 // followBase has f acted on when base, which must be able to end, does.
 func followBase(base context.Context, f follower) {
-	done := base.Done()
-	for {
-		known, ok := bases.Load(done)
-		if !ok {
-			break
-		}
-		if known.(*baseSource).add(f) {
-			return
-		}
-		bases.CompareAndDelete(done, known) // it has just been closed
+	s, isNew := sourceOf(base.Done())
+	for !s.add(f) { // it has just been closed
+		s.forget()
+		s, isNew = sourceOf(base.Done())
 	}
+	if isNew {
+		s.attach(base)
+	}
+}
 
-	s := &baseSource{source: source{followers: []follower{f}}}
-	s.mu.Lock() // so that the sweep does not see it before it can be detached
-	defer s.mu.Unlock()
-	if _, raced := bases.LoadOrStore(done, s); raced {
-		followBase(base, f)
-		return
+func sourceOf(done <-chan struct{}) (s *baseSource, isNew bool) {
+	bases.mu.Lock()
+	defer bases.mu.Unlock()
+	if known := bases.byDone.Get(done); known != nil {
+		return known, false
 	}
-	s.detach = context.AfterFunc(base, func() {
+	s = &baseSource{done: done}
+	bases.byDone.Set(done, s)
+	return s, true
+}
+
+func (s *baseSource) attach(base context.Context) {
+	detach := context.AfterFunc(base, func() {
 		s.end()
-		bases.CompareAndDelete(done, s)
+		s.forget()
 	})
+	bases.mu.Lock()
+	defer bases.mu.Unlock()
+	s.detach = detach
 	planSweep()
 }
 
-var sweepPlanned atomic.Bool
+// forget removes a source that has been closed, unless a newer one has taken its place.
+func (s *baseSource) forget() {
+	bases.mu.Lock()
+	defer bases.mu.Unlock()
+	if bases.byDone.Get(s.done) == s {
+		bases.byDone.Delete(s.done)
+	}
+}
 
-// planSweep has sweep called after the next garbage collection, which is when followers die.
+// planSweep has sweep called after the next garbage collection, which is when followers die. bases.mu
+// must be held.
 func planSweep() {
-	if sweepPlanned.CompareAndSwap(false, true) {
+	if !bases.sweepPlanned {
+		bases.sweepPlanned = true
 		// An object with no pointer could be batched with others, and never be collected.
 		garbage := new(*byte)
 		runtime.AddCleanup(garbage, func(struct{}) { sweep() }, struct{}{})
 	}
 }
 
-// sweep lets go of the bases that have no live follower, and plans another sweep if any is left.
+// sweep lets go of the bases that have no live follower.
 func sweep() {
-	sweepPlanned.Store(false)
-	for done, value := range bases.Range {
-		s := value.(*baseSource)
+	for _, s := range beginSweep() {
 		if s.closeIfDeserted() {
 			s.detach()
-			bases.CompareAndDelete(done, s)
-		} else {
+			s.forget()
+		}
+	}
+}
+
+// beginSweep returns the sources that are attached and, if there is any, plans the next sweep.
+func beginSweep() (attached []*baseSource) {
+	bases.mu.Lock()
+	defer bases.mu.Unlock()
+	bases.sweepPlanned = false
+	for _, s := range bases.byDone.All {
+		if s.detach != nil {
+			attached = append(attached, s)
 			planSweep()
 		}
 	}
+	return attached
 }

@@ -125,7 +125,7 @@ func (c *Context[J]) Done() <-chan struct{} {
 	s.mu.Unlock()
 
 	if first && c.Err() == nil && c.canEndAbove() {
-		c.followAbove(channelFollower(done))
+		c.followAbove(channel(done))
 	}
 	return done
 }
@@ -162,8 +162,8 @@ func Await[J Job](ctx context.Context, ready <-chan struct{}) {
 func (c *Context[J]) AfterFunc(f func()) (stop func() bool) {
 	c.Done() // which starts the timer of a timeout, if that is needed
 	call := &callback{f: f}
-	c.followOwn(follower{call: call})
-	c.followAbove(follower{call: call})
+	c.followOwn(call)
+	c.followAbove(call)
 	return call.stop
 }
 

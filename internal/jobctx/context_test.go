@@ -123,7 +123,7 @@ type owner struct {
 	err      error
 }
 
-func (o *owner) AnyWaiting() bool                { return len(o.waiting) > 0 }
+func (o *owner) Waiting() int                    { return len(o.waiting) }
 func (o *owner) Queued() []*jobctx.Context[*job] { return slices.Clone(o.waiting) }
 
 func (o *owner) Ended(jobs []*job, err error) {
@@ -149,6 +149,7 @@ func TestWatcherReportsEachJobThatIsStillWatchedOnce(t *testing.T) {
 			for _, j := range jobs {
 				o.watcher.Add(&j.ctx, true)
 				o.waiting = append(o.waiting, &j.ctx)
+				o.watcher.CatchUp()
 			}
 			o.watcher.Remove(&retried.ctx)
 			o.watcher.Add(&retried.ctx, false)
@@ -164,4 +165,29 @@ func TestWatcherReportsEachJobThatIsStillWatchedOnce(t *testing.T) {
 			o.watcher.Remove(&other.ctx)
 		})
 	}
+}
+
+func TestAnOwnerThatNeverRestsStillHasItsJobsWatched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lock admit.Lock
+		o := new(owner)
+		o.watcher = jobctx.NewWatcher[*job](&lock, o)
+		base, cancel := context.WithCancel(t.Context())
+		passedOver := submit(base)
+		lock.Lock()
+		o.watcher.Add(&passedOver.ctx, true)
+		o.waiting = append(o.waiting, &passedOver.ctx)
+		for range 100 {
+			started := submit(context.Background())
+			o.watcher.Add(&started.ctx, true)
+			o.watcher.Remove(&started.ctx)
+		}
+		lock.Unlock()
+
+		cancel()
+		synctest.Wait()
+		lock.Lock()
+		defer lock.Unlock()
+		assert.Equal(t, []*job{passedOver}, o.reported)
+	})
 }

@@ -89,7 +89,7 @@ func (s *state[J]) startTimerIfNeeded() {
 		return
 	}
 	own := s.ownSource()
-	own.add(channelFollower(s.done))
+	own.add(channel(s.done).weakened())
 	t.owner.keep(timer{own, admit.AfterOn(t.owner.Clock, admit.InstantOf(t.deadline), own.end)})
 }
 

@@ -10,18 +10,29 @@ import (
 // Watcher tells its owner when the contexts of waiting jobs end. A million jobs are commonly
 // submitted with one context, so those whose contexts would end together share one callback.
 //
+// Setting up a callback costs more than the rest of a job, and many jobs start before anything could end
+// their context. So a job that would need a new one is at first only noted, until [Watcher.CatchUp].
+//
 // The lock that it is made with guards it.
 type Watcher[J Job] struct {
 	lock    *admit.Lock
 	owner   WatchOwner[J]
 	watches list.Map[watchKey[J], *watch[J]]
 	latest  *watch[J] // the last one that was added to, which spares most jobs the map
+
+	noted    []*Context[J] // some may have been removed since
+	deferred watch[J]      // stands for the watch of those that have not
+	changes  int           // how many jobs have been noted or removed since the last catching up
 }
+
+// mostChanges bounds how many other jobs may come or go while one is only noted. A scheduler that is never at
+// rest then still sees that job's context end within microseconds.
+const mostChanges = 64
 
 // WatchOwner is the user of a [Watcher]. Its methods are called with the lock held.
 type WatchOwner[J Job] interface {
-	// AnyWaiting reports whether any job waits, watched or not.
-	AnyWaiting() bool
+	// Waiting returns how many jobs wait, watched or not.
+	Waiting() int
 
 	// Queued returns the context of every job that is in a queue.
 	Queued() []*Context[J]
@@ -41,9 +52,9 @@ type watch[J Job] struct {
 	key  watchKey[J]
 	stop func() bool
 
-	// A watch that is made while no job waits does not list its queued jobs, and searches the queues if
-	// it fires. Most programs have no other watch, and this saves their jobs a tenth of their cost. Every
-	// job that the search passes over came after the watch, so it costs no more than submitting them did.
+	// A watch that is made while there is no other, and few jobs wait, does not list its queued jobs. It searches
+	// the queues if it fires. Most programs have no other watch, and this saves their jobs a tenth of their cost.
+	// Nearly every job that the search passes over came after the watch, so it costs no more than submitting them did.
 	searches bool
 
 	// contexts also has some that have been removed, which no longer point back to this watch.
@@ -60,7 +71,40 @@ func NewWatcher[J Job](lock *admit.Lock, owner WatchOwner[J]) *Watcher[J] {
 // Add begins to watch a job's context, unless nothing can end it. queued says whether the job is about to
 // join a queue, where the owner can find it.
 func (ws *Watcher[J]) Add(c *Context[J], queued bool) {
-	key := watchKey[J]{c.base.Done(), c.liveAncestor()}
+	key := keyOf(c)
+	if !queued || key == (watchKey[J]{}) || ws.latest != nil && ws.latest.key == key {
+		ws.join(key, c, queued)
+		return
+	}
+	ws.countChange()
+	c.watch = &ws.deferred
+	ws.noted = append(ws.noted, c)
+}
+
+func keyOf[J Job](c *Context[J]) watchKey[J] { return watchKey[J]{c.base.Done(), c.liveAncestor()} }
+
+func (ws *Watcher[J]) countChange() {
+	ws.changes++
+	if ws.changes == mostChanges {
+		ws.CatchUp()
+	}
+}
+
+// CatchUp watches the jobs that have only been noted. The owner must call it whenever it stops starting jobs.
+func (ws *Watcher[J]) CatchUp() {
+	for _, c := range ws.noted {
+		if c.watch == &ws.deferred {
+			c.watch = nil
+			ws.join(keyOf(c), c, true)
+		}
+	}
+	clear(ws.noted)
+	ws.noted = ws.noted[:0]
+	ws.changes = 0
+}
+
+// join adds a context to the watch for its key.
+func (ws *Watcher[J]) join(key watchKey[J], c *Context[J], queued bool) {
 	if key == (watchKey[J]{}) {
 		return
 	}
@@ -81,7 +125,7 @@ func (ws *Watcher[J]) Add(c *Context[J], queued bool) {
 
 // begin makes the watch for a key, of which c is the first context.
 func (ws *Watcher[J]) begin(key watchKey[J], c *Context[J]) *watch[J] {
-	w := &watch[J]{key: key, searches: !ws.owner.AnyWaiting()}
+	w := &watch[J]{key: key, searches: ws.watches.Len() == 0 && ws.owner.Waiting() <= mostChanges}
 	ws.watches.Set(key, w)
 	fire := func() { ws.fire(w) }
 	if key.ancestor == nil {
@@ -89,7 +133,7 @@ func (ws *Watcher[J]) begin(key watchKey[J], c *Context[J]) *watch[J] {
 		return w
 	}
 	call := &callback{f: fire}
-	c.followAbove(follower{call: call})
+	c.followAbove(call)
 	w.stop = call.stop
 	return w
 }
@@ -114,10 +158,16 @@ func (ws *Watcher[J]) fire(w *watch[J]) {
 // Remove stops watching a job's context, if it is watched.
 func (ws *Watcher[J]) Remove(c *Context[J]) {
 	w := c.watch
-	if w == nil {
-		return
-	}
 	c.watch = nil
+	if w != nil && w != &ws.deferred {
+		ws.leave(w, c)
+	}
+	if len(ws.noted) > 0 {
+		ws.countChange()
+	}
+}
+
+func (ws *Watcher[J]) leave(w *watch[J], c *Context[J]) {
 	w.count--
 	switch {
 	case w.count == 0:
