@@ -23,6 +23,10 @@ type candidate struct {
 	// date or timestamp, because it does not depend on the server's clock agreeing with ours.
 	resetIsDelay bool
 
+	// unknown means that the limit was negative. Azure OpenAI sends -1 when it knows none of a
+	// quota's numbers, and its -1 remaining must not be read as an empty quota.
+	unknown bool
+
 	// cost is what the request cost in this quota's unit, if the header says.
 	cost    int64
 	hasCost bool
@@ -30,8 +34,9 @@ type candidate struct {
 
 // The three setters of counts round a fraction towards having less quota.
 
-// setLimit sets the limit, unless n is negative.
+// setLimit sets the limit. A negative n makes the whole quota unknown.
 func (c *candidate) setLimit(n decimal) {
+	c.unknown = n.negative
 	if !n.negative {
 		c.Limit, c.HasLimit = n.whole, true
 	}
@@ -74,7 +79,7 @@ func (g *group) add(candidates []candidate, c *candidate) []candidate {
 	// A pattern also matches headers that are no quota, such as X-RateLimit-Reset-Ms, so a reset
 	// without a count is believed only from an exact name.
 	hasOwnReset := c.HasReset && g.wildcard == ""
-	if !hasCount && !hasOwnReset {
+	if c.unknown || (!hasCount && !hasOwnReset) {
 		return candidates
 	}
 	g.complete(c)

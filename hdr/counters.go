@@ -33,8 +33,7 @@ func (g *group) readCounters(candidates []candidate, report *quota.Report) []can
 		if n > 1 {
 			c.Name = numberedName(g.name, n)
 		}
-		limit, hasLimit := c.readCount(nextEntry(&lists.limit))
-		if hasLimit {
+		if limit, ok := c.readCount(nextEntry(&lists.limit)); ok {
 			c.setLimit(limit)
 		}
 		if remaining, ok := c.readCount(nextEntry(&lists.remaining)); ok {
@@ -50,14 +49,11 @@ func (g *group) readCounters(candidates []candidate, report *quota.Report) []can
 			c.setReset(g.now, reset)
 		}
 
-		switch {
-		case limit.negative:
-			// Azure OpenAI sends a limit of -1 when it knows none of the quota's numbers.
-		case g.dialect.ZeroMeansNone && c.HasLimit && c.Limit == 0:
+		if g.dialect.ZeroMeansNone && c.HasLimit && c.Limit == 0 {
 			report.Unmetered = true
-		default:
-			candidates = g.add(candidates, &c)
+			continue
 		}
+		candidates = g.add(candidates, &c)
 	}
 	return candidates
 }

@@ -59,6 +59,10 @@ func TestReadings(t *testing.T) {
 			[]string{"Sforce-Limit-Info: API-Usage = 18/5000"},
 			[]string{"salesforce/api-usage requests 4982/5000"},
 		},
+		"Salesforce's note in any case and spacing": {
+			[]string{"Sforce-Limit-Info: per-app-api-usage=17/250 ( APPNAME = sync )"},
+			[]string{"salesforce/per-app-api-usage requests 233/250"},
+		},
 		"an IETF field has only its own case and spacing": {[]string{`RateLimit: "a" ; R=5`}, nil},
 		"lists with policies": {
 			[]string{"X-RateLimit-Limit: 1, 900", "X-RateLimit-Policy: 1;w=1, 900;w=3600", "X-RateLimit-Remaining: 0, 7", "X-RateLimit-Reset: 1, 80"},
@@ -249,4 +253,18 @@ func TestHugeHeaders(t *testing.T) {
 	assert.Equal(t, 7*time.Second, got.RetryAfter)
 	require.Len(t, got.Readings, 32)
 	assert.Equal(t, "x-ratelimit/0031", got.Readings[31].Name)
+}
+
+// A server that knows none of a quota's numbers sends -1 for each. That must not read as an empty quota.
+func TestAQuotaWithANegativeLimitIsLeftOut(t *testing.T) {
+	for name, lines := range map[string][]string{
+		"counters":     {"X-RateLimit-Limit: -1", "X-RateLimit-Remaining: -1"},
+		"IETF draft 7": {"RateLimit: limit=-1, remaining=-1, reset=60"},
+		"IETF draft 8": {`RateLimit-Policy: "std";q=-1;w=60`, `RateLimit: "std";r=-1;t=60`},
+		"Zendesk":      {"Zendesk-RateLimit-Tickets: total=-1; remaining=-1; resets=60"},
+		"Riot":         {"X-App-Rate-Limit: -1:10", "X-App-Rate-Limit-Count: 3:10"},
+		"Shopify":      {"X-Shopify-Shop-Api-Call-Limit: 3/-1"},
+	} {
+		assert.Zero(t, hdr.Parse(http.StatusForbidden, header(lines...), now), name)
+	}
 }

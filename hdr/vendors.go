@@ -43,7 +43,7 @@ func decodeFractions(g group) []candidate {
 	var candidates []candidate
 	for _, entry := range splitEntries(g.values[roleHeader], ",;") {
 		var c candidate
-		fraction, _, _ := strings.Cut(entry, "(appName=")
+		fraction, _, _ := strings.Cut(entry, "(")
 		if name, rest, isNamed := strings.Cut(fraction, "="); isNamed {
 			c.Name = g.name + "/" + strings.ToLower(strings.TrimSpace(name))
 			fraction = rest
@@ -93,10 +93,10 @@ func decodeAzureResource(g group) []candidate {
 	return candidates
 }
 
-// parsePair reads two numbers that separator divides. It fails if either is negative.
+// parsePair reads two numbers that separator divides. It fails if the second is negative.
 func parsePair(entry, separator string) (first, second decimal, ok bool) {
 	before, after, _ := strings.Cut(entry, separator)
 	first, firstOK := parseDecimal(strings.TrimSpace(before))
 	second, secondOK := parseDecimal(strings.TrimSpace(after))
-	return first, second, firstOK && secondOK && !first.negative && !second.negative
+	return first, second, firstOK && secondOK && !second.negative
 }
