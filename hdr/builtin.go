@@ -110,15 +110,3 @@ const (
 	day  = 24 * time.Hour
 	year = 365 * day
 )
-
-// windowWords and unitWords are the words in a wildcard that tell a quota's window and its unit.
-var (
-	windowWords = map[string]time.Duration{
-		"s": time.Second, "sec": time.Second, "second": time.Second,
-		"m": time.Minute, "min": time.Minute, "minute": time.Minute,
-		"h": time.Hour, "hour": time.Hour, "hourly": time.Hour,
-		"d": day, "day": day, "daily": day,
-		"week": 7 * day, "month": 30 * day, "year": year,
-	}
-	unitWords = []string{"tokens", "complexity", "credits", "points", "bytes", "images", concurrentRequests}
-)

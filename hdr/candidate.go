@@ -12,9 +12,10 @@ import (
 type candidate struct {
 	quota.Reading
 
-	// list names the group whose lists held this candidate, if any did. Two entries of one list
-	// may be the same quota, since some proxies repeat a header.
-	list string
+	// listedIn is the name of the group, if the candidate came from one that has a header for each
+	// number. Those headers may be lists, and two entries of a list that do not contradict each
+	// other are one quota, since some proxies repeat a header.
+	listedIn string
 
 	// summary is as in Dialect: the candidate may repeat one that is more specific.
 	summary bool
@@ -28,23 +29,23 @@ type candidate struct {
 	unknown bool
 
 	// cost is what the request cost in this quota's unit, if the header says.
-	cost    int64
-	hasCost bool
+	cost decimal
 }
 
-// The three setters of counts round a fraction towards having less quota.
+// The setters leave a field absent if their argument is, so their callers need not check. Those of
+// counts round a fraction towards having less quota.
 
 // setLimit sets the limit. A negative n makes the whole quota unknown.
 func (c *candidate) setLimit(n decimal) {
 	c.unknown = n.negative
-	if !n.negative {
+	if n.isAmount() {
 		c.Limit, c.HasLimit = n.whole, true
 	}
 }
 
 // setRemaining sets what is left. A negative n means that the quota is overdrawn, and gives 0.
 func (c *candidate) setRemaining(n decimal) {
-	c.Remaining, c.HasRemaining = n.whole, true
+	c.Remaining, c.HasRemaining = n.whole, n.present
 	if n.negative {
 		c.Remaining = 0
 	}
@@ -52,7 +53,7 @@ func (c *candidate) setRemaining(n decimal) {
 
 // setUsed sets what has been spent, unless n is negative.
 func (c *candidate) setUsed(n decimal) {
-	if !n.negative {
+	if n.isAmount() {
 		c.Used, c.HasUsed = n.ceil(), true
 	}
 }
@@ -63,7 +64,7 @@ const maxReset = 100 * year
 
 // setReset sets the reset to w from now, unless that is absurdly far away.
 func (c *candidate) setReset(now time.Time, w wait) {
-	if w.length > maxReset {
+	if !w.present || w.length > maxReset {
 		return
 	}
 	c.ResetAt, c.HasReset = now.Add(w.length), true
@@ -132,7 +133,7 @@ func (c *candidate) repeats(earlier *candidate) bool {
 	if c.contradicts(earlier) {
 		return false
 	}
-	sameList := c.list != "" && c.list == earlier.list
+	sameList := c.listedIn != "" && c.listedIn == earlier.listedIn
 	if sameList || c.Reading == earlier.Reading {
 		return true
 	}

@@ -16,37 +16,25 @@ import (
 func (g *group) readCounters(candidates []candidate, report *quota.Report) []candidate {
 	limits, quotaPolicies := splitLimits(g.values[roleLimit])
 	for _, list := range [...]string{quotaPolicies, g.values[roleQuotaPolicy]} {
-		if list == "" {
-			continue
-		}
 		for _, c := range decodeQuotaPolicies(g.name, list) {
 			candidates = g.add(candidates, &c)
 		}
 	}
+	g.values[roleLimit] = limits
 
-	lists := counterLists{
-		limit: limits, remaining: g.values[roleRemaining], used: g.values[roleUsed],
-		reset: g.values[roleReset], resetAfter: g.values[roleResetAfter], period: g.values[rolePeriod],
-	}
-	for n := 1; n <= maxReadings && lists.hasMore(); n++ {
-		c := candidate{Reading: quota.Reading{Name: g.name}, summary: g.dialect.summary, list: g.name}
+	// Each round uses up the first entry of every list.
+	for n := 1; n <= maxReadings && g.hasCounters(); n++ {
+		c := candidate{summary: g.dialect.summary, listedIn: g.name}
 		if n > 1 {
 			c.Name = numberedName(g.name, n)
 		}
-		if limit, ok := c.readCount(nextEntry(&lists.limit)); ok {
-			c.setLimit(limit)
-		}
-		if remaining, ok := c.readCount(nextEntry(&lists.remaining)); ok {
-			c.setRemaining(remaining)
-		}
-		if used, ok := c.readCount(nextEntry(&lists.used)); ok {
-			c.setUsed(used)
-		}
-		if period, ok := g.parseWait(nextEntry(&lists.period), g.dialect.delayFormat()); ok && period.isDelay {
+		c.setLimit(c.readCount(g.next(roleLimit)))
+		c.setRemaining(c.readCount(g.next(roleRemaining)))
+		c.setUsed(c.readCount(g.next(roleUsed)))
+		c.setReset(g.now, g.parseReset(g.next(roleResetAfter), g.next(roleReset)))
+		period := g.parseWait(g.next(rolePeriod), g.dialect.delayFormat())
+		if period.isDelay {
 			c.Window = period.length
-		}
-		if reset, ok := g.parseReset(nextEntry(&lists.resetAfter), nextEntry(&lists.reset)); ok {
-			c.setReset(g.now, reset)
 		}
 
 		if g.dialect.ZeroMeansNone && c.HasLimit && c.Limit == 0 {
@@ -58,43 +46,44 @@ func (g *group) readCounters(candidates []candidate, report *quota.Report) []can
 	return candidates
 }
 
-// counterLists holds the entries of a group's headers that have not been read yet.
-type counterLists struct{ limit, remaining, used, reset, resetAfter, period string }
+// next removes the first entry from the group's header of a role, and returns it.
+func (g *group) next(r role) string { return nextEntry(&g.values[r]) }
 
-// hasMore reports whether another quota follows. A period alone does not make one.
-func (l *counterLists) hasMore() bool {
-	return l.limit != "" || l.remaining != "" || l.used != "" || l.reset != "" || l.resetAfter != ""
+// hasCounters reports whether the entries of another quota remain. A period alone does not make one.
+func (g *group) hasCounters() bool {
+	v := &g.values
+	return v[roleLimit] != "" || v[roleRemaining] != "" || v[roleUsed] != "" || v[roleReset] != "" || v[roleResetAfter] != ""
 }
 
 // numberedName names the nth of several quotas that would otherwise share a name.
 func numberedName(name string, n int) string { return name + "#" + strconv.Itoa(n) }
 
 // parseReset reads a quota's reset from its ResetAfter entry or, failing that, its Reset entry.
-func (g *group) parseReset(resetAfter, reset string) (wait, bool) {
-	if w, ok := g.parseWait(resetAfter, g.dialect.delayFormat()); ok {
-		return w, true
-	}
+func (g *group) parseReset(resetAfter, reset string) wait {
 	if g.dialect.ZeroMeansNone && strings.Trim(reset, "0.") == "" {
-		return wait{}, false
+		reset = ""
+	}
+	if w := g.parseWait(resetAfter, g.dialect.delayFormat()); w.present {
+		return w
 	}
 	return g.parseWait(reset, g.resetFormat)
 }
 
 // readCount reads a count such as "58". Docker Hub adds the window, as in "58;w=60", and
 // readCount gives that window to the candidate.
-func (c *candidate) readCount(entry string) (decimal, bool) {
+func (c *candidate) readCount(entry string) decimal {
 	if !strings.Contains(entry, ";") {
 		return parseDecimal(entry)
 	}
 	items := parseItems(toStructuredField(entry))
 	if len(items) != 1 {
-		return decimal{}, false
+		return decimal{}
 	}
-	count, ok := asNumber(items[0].Value)
-	if ok {
+	count := asNumber(items[0].Value)
+	if count.present {
 		c.Window = cmp.Or(c.Window, windowParam(items[0].Params))
 	}
-	return count, ok
+	return count
 }
 
 // splitLimits separates a value such as "100, 100;w=60, 900;w=3600" into the limit that is in

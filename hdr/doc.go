@@ -32,7 +32,8 @@
 //  1. Its headers are looked up by name, and the known ones are sorted by precedence (names.go).
 //  2. They are read one group at a time (group.go). Most groups have one header for each number
 //     (counters.go), and a few have a syntax of their own (ietf.go, vendors.go). Every time,
-//     however it is written, becomes a wait from the present (wait.go).
+//     however it is written, becomes a wait from the present (wait.go, date.go). A wildcard may
+//     give the group its unit and window (wildcard.go).
 //  3. Servers often describe one quota twice, so each candidate is merged with an earlier one
 //     that it repeats (candidate.go). The candidates that remain are the readings.
 //  4. The status decides whether the response is a refusal, unless a sign overrules it

@@ -3,7 +3,6 @@ package hdr
 import (
 	"bytes"
 	"encoding/xml"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -32,7 +31,7 @@ func findFields(body []byte, fields []string) []string {
 		}
 	case body[0] == '<':
 		found.addXML(body, fields)
-	case hasName(fields, "message"):
+	case containsFold(fields, "message"):
 		found.add(string(body))
 	}
 	return found
@@ -42,11 +41,6 @@ func findFields(body []byte, fields []string) []string {
 func trimBody(body []byte) []byte {
 	const byteOrderMark = "\ufeff"
 	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte(byteOrderMark)))
-}
-
-// hasName reports whether names has name, in any letter case.
-func hasName(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
 }
 
 // fieldValues collects the values that were found in a body.
@@ -71,7 +65,9 @@ func (v *fieldValues) addJSON(node gjson.Result, field string, depth int) {
 	name, rest, _ := strings.Cut(field, ".")
 	node.ForEach(func(key, child gjson.Result) bool {
 		if field == "" && child.Type == gjson.JSON {
-			v.add("") // an object or a list counts as a value, even if it holds only nulls
+			// An object or a list inside the field counts as a value, even if it holds only nulls.
+			// So GraphQL's data is absent in {"data":{"a":null}}, and present in {"data":{"a":{}}}.
+			v.add("")
 		}
 		if node.IsArray() || field == "" {
 			v.addJSON(child, field, depth-1)
@@ -97,7 +93,7 @@ func (v *fieldValues) addXML(body []byte, names []string) {
 			if strings.EqualFold(token.Name.Local, "html") {
 				return
 			}
-			wanted = hasName(names, token.Name.Local)
+			wanted = containsFold(names, token.Name.Local)
 		case xml.CharData:
 			if wanted {
 				v.add(string(token))

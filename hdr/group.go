@@ -2,9 +2,6 @@ package hdr
 
 import (
 	"cmp"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -54,78 +51,25 @@ func (g *group) take(headers []rateHeader, defaultFormat ResetFormat) []rateHead
 	return headers
 }
 
-// describe sets the group's name, unit and window from its dialect and its wildcard. For example,
-// the wildcard "tokens-per-minute" gives the unit "tokens" and a window of one minute.
-func (g *group) describe() {
-	g.name = g.dialect.Name
-	g.unit = cmp.Or(g.dialect.Unit, quota.Requests)
-	g.window = g.dialect.Window
-	if g.wildcard == "" {
-		return
-	}
-	g.name += "/" + g.wildcard
-
-	unit := g.wildcard
-	if rest, window := cutWindow(g.wildcard); window > 0 {
-		unit = rest
-		g.window = window
-	}
-	// Any other word, such as "user" or "endpoint", says whose requests are counted.
-	namesAUnit := slices.ContainsFunc(unitWords, func(word string) bool { return strings.Contains(unit, word) })
-	if g.dialect.Unit == "" && namesAUnit {
-		g.unit = unit
-	}
-}
-
-// cutWindow removes a window such as "-per-minute", "-5-minutes" or "10s" from the end of a
-// wildcard. The window is 0 if there is none.
-func cutWindow(wildcard string) (rest string, window time.Duration) {
-	rest, word := cutTrailing(wildcard, "abcdefghijklmnopqrstuvwxyz")
-	if len(word) > len("sec") {
-		word = strings.TrimSuffix(word, "s") // it is a plural, and not the "s" of "10s" or "ms"
-	}
-	rest, number := cutTrailing(strings.TrimSuffix(rest, "-"), digits)
-	count, err := strconv.ParseUint(cmp.Or(number, "1"), 10, 16)
-	length, ok := windowWords[word]
-	if !ok || err != nil {
-		return wildcard, 0
-	}
-	rest = strings.TrimSuffix(rest, "-")
-	rest = strings.TrimSuffix(rest, "-per")
-	return rest, decimal{whole: int64(count)}.times(length)
-}
-
-// cutTrailing splits s before the run of characters from set that ends it.
-func cutTrailing(s, set string) (head, tail string) {
-	head = strings.TrimRight(s, set)
-	return head, s[len(head):]
-}
-
 // readResponseFacts reads the headers that describe the whole response and not one quota: its
 // wait, cost, bucket and scope. It keeps what a dialect of higher precedence has already set.
 func (g *group) readResponseFacts(report *quota.Report) {
-	if value := g.values[roleRetryAfter]; value != "" && !report.HasRetryAfter {
-		report.RetryAfter, report.HasRetryAfter = g.longestRetryWait(value, g.dialect.delayFormat())
+	if !report.HasRetryAfter {
+		report.RetryAfter, report.HasRetryAfter = g.longestRetryWait(g.values[roleRetryAfter], g.dialect.delayFormat())
 	}
-	if value := g.values[roleConsumed]; value != "" {
-		if cost, ok := parseDecimal(firstEntry(value)); ok && !cost.negative {
-			setConsumed(report, cost.ceil(), g.unit)
-		}
-	}
+	setConsumed(report, parseDecimal(firstEntry(g.values[roleConsumed])), g.unit)
 	if report.Bucket == "" {
 		report.Bucket = firstEntry(g.values[roleBucket])
 	}
-	for _, scope := range g.dialect.GlobalScopes {
-		if strings.EqualFold(scope, firstEntry(g.values[roleScope])) {
-			report.Global = true
-		}
+	if containsFold(g.dialect.GlobalScopes, firstEntry(g.values[roleScope])) {
+		report.Global = true
 	}
 }
 
-// setConsumed records the request's cost, unless the report already has one.
-func setConsumed(report *quota.Report, cost int64, unit string) {
-	if !report.HasConsumed {
-		report.Consumed, report.HasConsumed, report.ConsumedUnit = cost, true, unit
+// setConsumed records the request's cost, unless it is absent or the report already has one.
+func setConsumed(report *quota.Report, cost decimal, unit string) {
+	if cost.isAmount() && !report.HasConsumed {
+		report.Consumed, report.HasConsumed, report.ConsumedUnit = cost.ceil(), true, unit
 	}
 }
 
@@ -141,9 +85,7 @@ func (g *group) readQuotas(candidates []candidate, report *quota.Report) []candi
 		}
 	case g.dialect.decode != nil:
 		for _, c := range g.dialect.decode(*g) {
-			if c.hasCost {
-				setConsumed(report, c.cost, cmp.Or(c.Unit, g.unit))
-			}
+			setConsumed(report, c.cost, cmp.Or(c.Unit, g.unit))
 			candidates = g.add(candidates, &c)
 		}
 	default:

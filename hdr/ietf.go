@@ -27,11 +27,9 @@ func decodeIETF(g group) []candidate {
 	// The list form is tried first, because a list such as `std;a=5;w=3` is a valid dictionary too.
 	items := parseItems(g.values[roleHeader])
 	if items == nil {
-		summaries := decodeDictionary(g)
-		for i := range summaries {
-			summaries[i].summary = true
-		}
-		return append(quotaPolicies, summaries...)
+		summary := decodeDictionary(&g, g.values[roleHeader])
+		summary.summary = true
+		return append(quotaPolicies, summary)
 	}
 
 	var candidates []candidate
@@ -48,15 +46,9 @@ func decodeIETF(g group) []candidate {
 			joined[i] = true
 		}
 		// Draft 12 renamed r to a, and t to w.
-		if remaining, ok := numberParam(item.Params, "r", "a"); ok {
-			c.setRemaining(remaining)
-		}
-		if delay, ok := numberParam(item.Params, "t", "w"); ok && !delay.negative {
-			c.setReset(g.now, g.waitForNumber(delay, Seconds))
-		}
-		if cost, ok := numberParam(item.Params, "c"); ok && !cost.negative {
-			c.cost, c.hasCost = cost.ceil(), true
-		}
+		c.setRemaining(numberParam(item.Params, "r", "a"))
+		c.setReset(g.now, g.waitForNumber(numberParam(item.Params, "t", "w"), Seconds))
+		c.cost = numberParam(item.Params, "c")
 		candidates = append(candidates, c)
 	}
 	for i, c := range quotaPolicies {
@@ -86,24 +78,25 @@ var extraLabel = regexp.MustCompile(`(^|,) *"[^"]*" *; *"`)
 // decodeQuotaPolicies reads a list of items such as `"name";q=100;w=60`, or the older `100;w=60`.
 // An item of the older form is named after its group and its window.
 func decodeQuotaPolicies(groupName, list string) []candidate {
+	if list == "" {
+		return nil
+	}
 	items := parseItems(list)
-	if items == nil && list != "" {
+	if items == nil {
 		items = parseItems(extraLabel.ReplaceAllString(list, `$1"`))
 	}
 	candidates := make([]candidate, 0, len(items))
 	for _, item := range items {
 		var c candidate
 		c.Window = windowParam(item.Params)
-		limit, hasLimit := asNumber(item.Value)
-		if hasLimit {
+		limit := asNumber(item.Value)
+		if limit.present {
 			c.Name = cmp.Or(textParam(item.Params, "name"), nameByWindow(groupName, c.Window))
 		} else {
 			c.Name, _ = asText(item.Value)
-			limit, hasLimit = numberParam(item.Params, "q")
+			limit = numberParam(item.Params, "q")
 		}
-		if hasLimit {
-			c.setLimit(limit)
-		}
+		c.setLimit(limit)
 		// The unit "request" is left out, so that the candidate gets the usual spelling from its group.
 		if unit := strings.ToLower(textParam(item.Params, "qu")); unit != "request" {
 			c.Unit = unit
@@ -119,14 +112,11 @@ func nameByWindow(groupName string, window time.Duration) string {
 }
 
 // decodeDictionary reads draft 7's "limit=5, remaining=4, reset=9", and Zendesk's
-// "total=5;remaining=4;resets=9".
-func decodeDictionary(g group) []candidate {
-	if g.values[roleHeader] == "" {
-		return nil
-	}
-	dictionary, err := httpsfv.UnmarshalDictionary([]string{g.values[roleHeader]})
+// "total=5;remaining=4;resets=9". If the value is malformed, the candidate is empty.
+func decodeDictionary(g *group, value string) candidate {
+	dictionary, err := httpsfv.UnmarshalDictionary([]string{value})
 	if err != nil {
-		return nil
+		return candidate{}
 	}
 	// Zendesk's semicolons make parameters of all but its first number, so members and
 	// parameters are pooled.
@@ -143,23 +133,14 @@ func decodeDictionary(g group) []candidate {
 	}
 
 	var c candidate
-	if limit, ok := numberParam(pooled, "limit", "total"); ok {
-		c.setLimit(limit)
-	}
-	if remaining, ok := numberParam(pooled, "remaining"); ok {
-		c.setRemaining(remaining)
-	}
-	if reset, ok := numberParam(pooled, "reset", "resets"); ok && !reset.negative {
-		c.setReset(g.now, g.waitForNumber(reset, g.dialect.ResetFormat))
-	}
-	return []candidate{c}
+	c.setLimit(numberParam(pooled, "limit", "total"))
+	c.setRemaining(numberParam(pooled, "remaining"))
+	c.setReset(g.now, g.waitForNumber(numberParam(pooled, "reset", "resets"), g.dialect.ResetFormat))
+	return c
 }
 
 // parseItems returns up to maxReadings items of a structured list, or nil if it is malformed.
 func parseItems(value string) []httpsfv.Item {
-	if value == "" {
-		return nil
-	}
 	list, err := httpsfv.UnmarshalList([]string{value})
 	if err != nil {
 		return nil
@@ -175,21 +156,21 @@ func parseItems(value string) []httpsfv.Item {
 
 // windowParam returns the window that an item's parameters state, or 0.
 func windowParam(params *httpsfv.Params) time.Duration {
-	if seconds, ok := numberParam(params, "w", "window"); ok && !seconds.negative {
+	if seconds := numberParam(params, "w", "window"); seconds.isAmount() {
 		return seconds.times(time.Second)
 	}
 	return 0
 }
 
 // numberParam returns the value of the first of keys that holds a number.
-func numberParam(params *httpsfv.Params, keys ...string) (decimal, bool) {
+func numberParam(params *httpsfv.Params, keys ...string) decimal {
 	for _, key := range keys {
 		value, _ := params.Get(key)
-		if n, ok := asNumber(value); ok {
-			return n, true
+		if n := asNumber(value); n.present {
+			return n
 		}
 	}
-	return decimal{}, false
+	return decimal{}
 }
 
 // textParam returns the text that key holds, or "".
@@ -199,15 +180,15 @@ func textParam(params *httpsfv.Params, key string) string {
 	return text
 }
 
-// asNumber converts a value from httpsfv, if it is an integer or a decimal.
-func asNumber(value any) (decimal, bool) {
+// asNumber converts a value from httpsfv. Anything but an integer or a decimal is absent.
+func asNumber(value any) decimal {
 	switch v := value.(type) {
 	case int64:
-		return decimal{whole: max(v, -v), negative: v < 0}, true
+		return decimal{whole: max(v, -v), negative: v < 0, present: true}
 	case float64:
 		return parseDecimal(strconv.FormatFloat(v, 'f', -1, 64))
 	}
-	return decimal{}, false
+	return decimal{}
 }
 
 // asText converts a value from httpsfv, if it is a string or a token.

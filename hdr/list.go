@@ -3,6 +3,7 @@ package hdr
 // This file joins and splits the lists that header values hold.
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -38,9 +39,6 @@ func firstEntry(list string) string { return nextEntry(&list) }
 
 // cutEntry splits a list around the comma that ends its first entry.
 func cutEntry(list string) (entry, rest string) {
-	if !strings.Contains(list, ",") {
-		return list, ""
-	}
 	quoted := false
 	for i := 0; i < len(list); i++ {
 		switch list[i] {
@@ -70,28 +68,26 @@ func isWeekday(s string) bool {
 	return false
 }
 
-// splitEntries splits a list at each of the characters in separators, with no regard for quotes.
-// It returns at most maxReadings entries.
-func splitEntries(list, separators string) []string {
-	isSeparator := func(r rune) bool { return strings.ContainsRune(separators, r) }
-	var entries []string
-	for entry := range strings.FieldsFuncSeq(list, isSeparator) {
-		entries = append(entries, strings.TrimSpace(entry))
-		if len(entries) == maxReadings {
-			break
-		}
-	}
-	return entries
+// splitEntries splits a header's value at each comma, with no regard for quotes or dates. It
+// returns at most maxReadings entries.
+func splitEntries(value string) []string {
+	entries := splitCommas(value)
+	return entries[:min(len(entries), maxReadings)]
 }
 
-// splitNames returns the comma-separated names in a field of a Sign or Clue, or nil if it has none.
-func splitNames(list string) []string {
-	var names []string
-	for name := range strings.SplitSeq(list, ",") {
-		name = strings.TrimSpace(name)
-		if name != "" {
-			names = append(names, name)
+// splitCommas returns the parts of a comma-separated list, trimmed, and without the blank ones.
+func splitCommas(list string) []string {
+	var parts []string
+	for part := range strings.SplitSeq(list, ",") {
+		part = strings.TrimSpace(part)
+		if part != "" {
+			parts = append(parts, part)
 		}
 	}
-	return names
+	return parts
+}
+
+// containsFold reports whether list has s, in any letter case.
+func containsFold(list []string, s string) bool {
+	return slices.ContainsFunc(list, func(element string) bool { return strings.EqualFold(element, s) })
 }

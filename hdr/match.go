@@ -94,9 +94,9 @@ func compileSign(s Sign) *compiledSign {
 		require(status >= firstStatus && status <= lastStatus, fmt.Sprintf("has the impossible status %d", status))
 	}
 
-	compiled := &compiledSign{Sign: s, waitFields: splitNames(s.WaitField)}
+	compiled := &compiledSign{Sign: s, waitFields: splitCommas(s.WaitField)}
 	for _, clue := range s.Clues {
-		headers, fields := splitNames(clue.Header), splitNames(clue.Field)
+		headers, fields := splitCommas(clue.Header), splitCommas(clue.Field)
 		require((headers == nil) != (fields == nil), "has a clue that needs a Header or a Field, and not both")
 		matches, err := regexp.Compile("(?i)" + clue.Matches)
 		require(err == nil, fmt.Sprint("has a bad Matches: ", err))
@@ -144,7 +144,8 @@ func (s *compiledSign) addWait(report *quota.Report, resp *response, clock *serv
 		return
 	}
 	for _, value := range resp.fieldValues(s.waitFields) {
-		if w, ok := clock.parseRetryWait(value, Seconds); ok && w.length <= maxReset {
+		w := clock.parseRetryWait(value, Seconds)
+		if w.present && w.length <= maxReset {
 			// Google rounds its delay down, so 1 is added in the last digit.
 			report.RetryAfter, report.HasRetryAfter = w.length+w.rounding, true
 			return
@@ -154,40 +155,4 @@ func (s *compiledSign) addWait(report *quota.Report, resp *response, clock *serv
 	if s.Wait > 0 && !hasEmptyQuota(report) {
 		report.RetryAfter, report.HasRetryAfter = s.Wait, true
 	}
-}
-
-// response is what the parser has been given of an HTTP response.
-type response struct {
-	status int
-	header http.Header
-	path   string         // of the request's URL
-	source *http.Response // nil if only the status and the headers were given
-
-	// The body is read once, when a sign first needs it.
-	bodyWasRead bool
-	body        []byte // its start, decompressed
-	bodyIsWhole bool
-}
-
-// headerValues returns the entries of the headers that have one of names. It looks only at keys.
-func (r *response) headerValues(keys, names []string) []string {
-	var values []string
-	for _, key := range keys {
-		if hasName(names, key) {
-			values = append(values, splitEntries(joinLines(r.header[key]), ",")...)
-		}
-	}
-	return values
-}
-
-// fieldValues returns the values of those fields of the body, which it reads if it must.
-func (r *response) fieldValues(fields []string) []string {
-	if len(fields) == 0 || r.source == nil {
-		return nil
-	}
-	if !r.bodyWasRead {
-		r.body, r.bodyIsWhole = readAhead(r.source)
-		r.bodyWasRead = true
-	}
-	return findFields(r.body, fields)
 }

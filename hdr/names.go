@@ -12,10 +12,10 @@ import (
 
 // These limits bound the work that one response can cause. Real servers stay far below them.
 const (
-	maxNameBytes  = 128
-	maxValueBytes = 4096
-	maxHeaders    = 128
-	maxReadings   = 32
+	maxNameBytes  = 128  // of one header
+	maxValueBytes = 4096 // of one header, with its repeated lines joined
+	maxHeaders    = 128  // rate headers in one response
+	maxReadings   = 32   // quotas in one response, and so entries in one list
 )
 
 // minPrefix is how many characters a dialect's header name must have before any "*". A shorter
@@ -58,7 +58,8 @@ type knownName struct {
 	inClue bool
 }
 
-// newNameIndex indexes the given dialects, then the built-in ones, and the built-in signs.
+// newNameIndex indexes the headers of the given dialects, of the built-in ones after them, and
+// of the clues in the built-in signs.
 func newNameIndex(own []Dialect) *nameIndex {
 	// Date and Age rank before every dialect, because they affect how the others are read.
 	index := &nameIndex{
@@ -86,7 +87,7 @@ func (x *nameIndex) withClues(signs []Sign) *nameIndex {
 	exact := maps.Clone(x.exact)
 	for _, sign := range signs {
 		for _, clue := range sign.Clues {
-			for _, name := range splitNames(clue.Header) {
+			for _, name := range splitCommas(clue.Header) {
 				lower := string(appendLower(nil, name))
 				exact[lower] = knownName{spec: exact[lower].spec, inClue: true}
 			}
@@ -107,11 +108,7 @@ func specsOf(d *Dialect, rank int) []*headerSpec {
 	d.validate()
 	var specs []*headerSpec
 	for r, names := range d.headers() {
-		if names == "" {
-			continue
-		}
-		for nameRank, name := range strings.Split(names, ",") {
-			name = strings.TrimSpace(name)
+		for nameRank, name := range splitCommas(names) {
 			prefix, suffix, isPattern := strings.Cut(name, "*")
 			valid := len(prefix) >= minPrefix && !strings.ContainsFunc(prefix+suffix, notInName)
 			d.require(valid, fmt.Sprintf(`has the header name %q: want three or more letters, digits or "-_.", and at most one "*" after them`, name))
@@ -153,7 +150,7 @@ func (x *nameIndex) matchPattern(name []byte) (spec *headerSpec, wildcard string
 	return nil, ""
 }
 
-// rateHeader is a header of a response that has a spec.
+// rateHeader is one of a response's headers, together with what its name means.
 type rateHeader struct {
 	*headerSpec
 	wildcard string

@@ -17,31 +17,35 @@ const (
 
 // decimal is an exact number as a server wrote it. strconv.ParseFloat will not do: it would lose
 // the low digits of large counts, and it also accepts "NaN", "1e3" and "0x1p4".
+//
+// The zero decimal is absent, which is what a missing or unreadable number gives.
 type decimal struct {
 	whole      int64 // without the sign; math.MaxInt64 if the digits overflow
 	billionths int64 // the fraction
 	places     int   // how many digits follow the point, at most maxPlaces
 	negative   bool
+	present    bool
 }
 
-// parseDecimal reads digits with an optional minus sign and fraction. It fails if they overflow.
-func parseDecimal(s string) (decimal, bool) {
-	n, overflow, ok := parseSaturating(s)
-	if overflow || !ok {
-		return decimal{}, false
+// isAmount reports whether n is present and not negative, as a count or a length of time must be.
+func (n decimal) isAmount() bool { return n.present && !n.negative }
+
+// parseDecimal reads digits with an optional minus sign and fraction. If they overflow, the
+// number is absent.
+func parseDecimal(s string) decimal {
+	n, overflow := parseSaturating(s)
+	if overflow {
+		return decimal{}
 	}
-	return n, true
+	return n
 }
 
 // parseSaturating is parseDecimal, except that it accepts digits that overflow, and says so.
-func parseSaturating(s string) (n decimal, overflow, ok bool) {
+func parseSaturating(s string) (n decimal, overflow bool) {
 	s, hasMinus := strings.CutPrefix(s, "-")
 	whole, fraction, hasPoint := strings.Cut(s, ".")
-	if !isDigits(whole) {
-		return decimal{}, false, false
-	}
-	if hasPoint && !isDigits(fraction) {
-		return decimal{}, false, false
+	if !isDigits(whole) || (hasPoint && !isDigits(fraction)) {
+		return decimal{}, false
 	}
 
 	var err error
@@ -53,7 +57,8 @@ func parseSaturating(s string) (n decimal, overflow, ok bool) {
 		n.billionths += int64(digit-'0') * worth
 	}
 	n.negative = hasMinus && (n.whole > 0 || n.billionths > 0)
-	return n, err != nil, true
+	n.present = true
+	return n, err != nil
 }
 
 // isDigits reports whether s is one or more digits and nothing else.

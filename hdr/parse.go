@@ -115,7 +115,7 @@ func (p *Parser) parse(resp *response, now time.Time) quota.Report {
 	var (
 		report        quota.Report
 		fromCache     bool
-		refusalIsFree bool // of the dialect that gave the report its cost
+		refusalIsFree bool // as in Dialect, for the dialect that gave the report its cost
 	)
 	candidates := make([]candidate, 0, usualQuotas)
 	clock := serverClock{now: now}
@@ -124,12 +124,12 @@ func (p *Parser) parse(resp *response, now time.Time) quota.Report {
 		headers = g.take(headers, parser.format)
 		if g.dialect == nil { // the group of Date and Age, which comes first
 			clock.date = g.values[roleDate]
-			age, _ := parseDecimal(firstEntry(g.values[roleAge]))
+			age := parseDecimal(firstEntry(g.values[roleAge]))
 			fromCache = age.whole > 0 && !age.negative
 			continue
 		}
 		if fromCache && g.dialect.RetryAfter == "" {
-			continue // the counts in a cached response are out of date
+			continue // a cached response's counts are out of date, but its wait still holds
 		}
 		hadCost := report.HasConsumed
 		g.readResponseFacts(&report)

@@ -13,9 +13,9 @@ import (
 func decodeRiot(g group) []candidate {
 	var candidates []candidate
 	for _, role := range [...]role{roleLimit, roleUsed} {
-		for _, entry := range splitEntries(g.values[role], ",") {
-			count, seconds, ok := parsePair(entry, ":")
-			if !ok || seconds.whole == 0 {
+		for _, entry := range splitEntries(g.values[role]) {
+			count, seconds := parsePair(entry, ":")
+			if !count.present || seconds.negative || seconds.whole == 0 {
 				continue
 			}
 			window := seconds.times(time.Second)
@@ -41,14 +41,15 @@ func decodeRiot(g group) []candidate {
 // "api-usage=25/5000; per-app-api-usage=17/250(appName=sync)".
 func decodeFractions(g group) []candidate {
 	var candidates []candidate
-	for _, entry := range splitEntries(g.values[roleHeader], ",;") {
+	for _, entry := range splitEntries(strings.ReplaceAll(g.values[roleHeader], ";", ",")) {
 		var c candidate
 		fraction, _, _ := strings.Cut(entry, "(")
 		if name, rest, isNamed := strings.Cut(fraction, "="); isNamed {
 			c.Name = g.name + "/" + strings.ToLower(strings.TrimSpace(name))
 			fraction = rest
 		}
-		if used, limit, ok := parsePair(fraction, "/"); ok {
+		used, limit := parsePair(fraction, "/")
+		if used.isAmount() && limit.present {
 			c.setUsed(used)
 			c.setLimit(limit)
 			candidates = append(candidates, c)
@@ -59,8 +60,8 @@ func decodeFractions(g group) []candidate {
 
 // decodeZendesk reads "total=5; remaining=4; resets=9".
 func decodeZendesk(g group) []candidate {
-	g.values[roleHeader] = toStructuredField(strings.TrimSuffix(g.values[roleHeader], ";"))
-	return decodeDictionary(g)
+	value := toStructuredField(strings.TrimSuffix(g.values[roleHeader], ";"))
+	return []candidate{decodeDictionary(&g, value)}
 }
 
 // toStructuredField repairs a vendor's value that resembles a structured field, but may have
@@ -81,22 +82,18 @@ func toStructuredField(value string) string {
 // decodeAzureResource reads a list of "name;remaining", as in "Microsoft.Compute/HighCostGet3Min;107".
 func decodeAzureResource(g group) []candidate {
 	var candidates []candidate
-	for _, entry := range splitEntries(g.values[roleHeader], ",") {
+	for _, entry := range splitEntries(g.values[roleHeader]) {
 		name, count, _ := strings.Cut(entry, ";")
-		if remaining, ok := parseDecimal(strings.TrimSpace(count)); ok {
-			var c candidate
-			c.Name = g.name + "/" + strings.TrimSpace(name)
-			c.setRemaining(remaining)
-			candidates = append(candidates, c)
-		}
+		var c candidate
+		c.Name = g.name + "/" + strings.TrimSpace(name)
+		c.setRemaining(parseDecimal(strings.TrimSpace(count)))
+		candidates = append(candidates, c)
 	}
 	return candidates
 }
 
-// parsePair reads two numbers that separator divides. It fails if the second is negative.
-func parsePair(entry, separator string) (first, second decimal, ok bool) {
+// parsePair reads the numbers on either side of separator.
+func parsePair(entry, separator string) (first, second decimal) {
 	before, after, _ := strings.Cut(entry, separator)
-	first, firstOK := parseDecimal(strings.TrimSpace(before))
-	second, secondOK := parseDecimal(strings.TrimSpace(after))
-	return first, second, firstOK && secondOK && !second.negative
+	return parseDecimal(strings.TrimSpace(before)), parseDecimal(strings.TrimSpace(after))
 }
