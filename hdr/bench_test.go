@@ -59,6 +59,11 @@ func BenchmarkParse(b *testing.B) {
 		h    http.Header
 	}{
 		{"none", plainResponse},
+		{"none of twenty", response(
+			"Server: cloudflare", "X-Request-Id: 7", "Cache-Control: private", "Vary: Accept", "Etag: x", "Via: 1.1 varnish",
+			"Strict-Transport-Security: max-age=1", "X-Frame-Options: deny", "X-Content-Type-Options: nosniff",
+			"Access-Control-Allow-Origin: *", "Access-Control-Expose-Headers: Link", "Content-Security-Policy: default-src 'none'",
+			"Referrer-Policy: origin", "Set-Cookie: a=b", "Cf-Ray: 1", "Cf-Cache-Status: DYNAMIC", "Alt-Svc: clear")},
 		{"x-ratelimit", commonResponse},
 		{"openai", response(
 			"X-RateLimit-Limit-Requests: 500", "X-RateLimit-Remaining-Requests: 499", "X-RateLimit-Reset-Requests: 120ms",
