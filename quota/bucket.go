@@ -37,7 +37,7 @@ func (b *Bucket) Capacity() int64 { return b.capacity }
 // Limit returns the rate of refill.
 func (b *Bucket) Limit() Limit { return Limit{Count: b.perDrip, Per: b.interval} }
 
-// refill is kept apart from drip so that the compiler can inline it.
+// refill applies any drips that are due. It is kept apart from drip so that the compiler can inline it.
 func (b *Bucket) refill(now Instant) {
 	if b.debt > 0 && now >= b.nextDrip {
 		b.drip(now)

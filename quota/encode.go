@@ -184,7 +184,7 @@ func (ls *Limits) UnmarshalJSON(data []byte) error {
 // parseJSONItem reads a JSON string of limits, or one compact object.
 func parseJSONItem(item []byte) ([]Limit, error) {
 	if bytes.HasPrefix(item, []byte("{")) {
-		l, err := parseCompact(string(item))
+		l, err := parseCompact(item)
 		if err != nil {
 			return nil, badLimit(string(item), err)
 		}
@@ -195,4 +195,20 @@ func parseJSONItem(item []byte) ([]Limit, error) {
 		return nil, badLimit(string(item), errors.New(`want a JSON string such as "100/min", or {"m":100,"i":"1m"}`))
 	}
 	return ParseLimits(*text)
+}
+
+// parseCompact reads {"m":100,"i":"1m"}.
+func parseCompact(data []byte) (Limit, error) {
+	var object struct {
+		Count  json.Number `json:"m"`
+		Period string      `json:"i"`
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&object)
+	// A Decoder stops at the end of the object, so it is Valid that notices any text after it.
+	if err != nil || !json.Valid(data) || object.Count == "" || object.Period == "" {
+		return Limit{}, errors.New(`want a number "m" and a string "i" and nothing else, as in {"m":100,"i":"1m"}`)
+	}
+	return parseLimit(string(object.Count) + "/" + tidySpaces(object.Period))
 }

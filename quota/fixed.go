@@ -24,14 +24,17 @@ type Fixed struct {
 	flight  flight
 	arrived ledger // by when each stops counting, on the wall clock
 
-	// These describe the latest window, if hasOpened is set. They are on the wall clock.
+	// These describe the latest window, if hasOpened is set. They are on the wall clock. In the
+	// example above, start is 0 s, sureUntil is 60 s and end is 60.2 s.
 	hasOpened bool
 	hasEnd    bool    // false until something has arrived in the window
 	start     Instant // the server's window opened no sooner than this
 	sureUntil Instant // it closes no sooner than this
 	end       Instant // and no later than this
 
-	lastArrival Instant // the latest that stops counting at end; not on the wall clock
+	// lastArrival is the latest arrival among the requests that stop counting at end. The ledger
+	// holds those as one entry, so their own times are lost. It is not on the wall clock.
+	lastArrival Instant
 }
 
 // Set changes the limit, which must be valid. An open window keeps its end.
@@ -40,10 +43,20 @@ func (f *Fixed) Set(limit Limit) { f.limit = limit }
 // SetMargin sets the longest that a request is taken to need to reach the server.
 func (f *Fixed) SetMargin(margin time.Duration) { f.flight.margin = margin }
 
+// wall converts an instant to the wall clock.
 func (f *Fixed) wall(t Instant) Instant { return t.Add(f.Skew) }
+
+// instant converts a moment on the wall clock back.
+func (f *Fixed) instant(wall Instant) Instant {
+	if wall == Forever {
+		return Forever
+	}
+	return wall.Add(-f.Skew)
+}
 
 func (f *Fixed) used() int64 { return f.flight.total() + f.arrived.sum }
 
+// advance brings the window up to now: margins run out, and expired arrivals stop counting.
 func (f *Fixed) advance(now Instant) {
 	f.flight.advance(now, f)
 	f.arrived.dropThrough(f.wall(now))
@@ -84,6 +97,8 @@ func (f *Fixed) expiry(arrival Instant) Instant {
 	return end
 }
 
+// arrive implements [arrivals]. With a calendar, an arrival opens its period. Without one, the
+// first arrival in a window sets the window's end.
 func (f *Fixed) arrive(at Instant, n int64) {
 	if n == 0 {
 		return
@@ -112,14 +127,6 @@ func (f *Fixed) freed(n int64) Instant {
 	return f.instant(f.expiry(f.flight.arrivalOf(n - f.arrived.sum)))
 }
 
-// instant converts a moment on the wall clock back.
-func (f *Fixed) instant(wall Instant) Instant {
-	if wall == Forever {
-		return Forever
-	}
-	return wall.Add(-f.Skew)
-}
-
 // Ready returns the first moment from now on at which n, which must not exceed
 // the count, is sure to fit. That is [Forever] while unsent requests are in the way.
 func (f *Fixed) Ready(now Instant, n int64) Instant {
@@ -144,26 +151,29 @@ func (f *Fixed) Take(now Instant, c *Claim) {
 // sooner. A refund counts only while the claim does.
 func (f *Fixed) Update(now Instant, c *Claim, e *Event) bool {
 	f.advance(now)
-	leavesAnew := (e.Kind == Unsent || e.Kind == Sent) && c.Cost > 0
-	if leavesAnew || e.Change > 0 {
+	// Both events say that the request did not leave when c.Sent says, so it is counted afresh.
+	leavesLate := (e.Kind == Unsent || e.Kind == Sent) && c.Cost > 0
+	if leavesLate || e.Change > 0 {
 		f.openIfIdle(now)
 	}
 	changed := f.flight.update(now, c, e, f)
-	if leavesAnew && f.endRestsOn(c) {
+	if leavesLate && f.endRestsOn(c) {
 		f.postponeEnd()
 	}
 	return changed
 }
 
-// endRestsOn reports whether the window's end was timed from the end of a claim's margin.
+// endRestsOn reports whether the window's end was timed from this claim's arrival, and that
+// arrival was only presumed, because the claim's margin ran out.
 func (f *Fixed) endRestsOn(c *Claim) bool {
 	presumed := c.Sent.Add(f.flight.margin)
 	timedByArrival := f.hasEnd && f.limit.Calendar == nil
 	return timedByArrival && presumed < c.Seen && f.wall(presumed).Add(f.limit.Per) == f.end
 }
 
-// postponeEnd times the window anew, because what was taken for its first arrival had not
-// even left. Of the other arrivals only the latest is known, so that one takes its place.
+// postponeEnd times the window anew, because the request that was presumed to have arrived first
+// had not even left. The window is timed from lastArrival instead, which is safe, since no other
+// arrival was later. If nothing else has arrived, the next arrival will set the end.
 func (f *Fixed) postponeEnd() {
 	others := f.arrived.withdraw(f.end, f.arrived.sum)
 	if others == 0 {
@@ -196,7 +206,7 @@ func (f *Fixed) Usage(now Instant) Usage {
 	return u
 }
 
-// Recovered returns when the window will be empty, if nothing more is sent.
+// Recovered returns a moment by which the window will be empty, if nothing more is sent.
 func (f *Fixed) Recovered(now Instant) Instant {
 	f.advance(now)
 	last := f.wall(now)
@@ -210,76 +220,4 @@ func (f *Fixed) Recovered(now Instant) Instant {
 		last = max(last, f.expiry(now.Add(f.flight.margin)))
 	}
 	return f.instant(last)
-}
-
-// Spends returns what still counts, oldest first. It begins with an empty spend that marks the
-// window's opening, or with two that mark the earliest and the latest that it can have been.
-// The requests that end with the window stand together, at the latest of their arrivals.
-// Those that are on their way stand at the end of their margin, which may be in the future.
-func (f *Fixed) Spends(now Instant) []Spend {
-	f.advance(now)
-	if f.used() == 0 && !f.isOpen(now) {
-		return nil
-	}
-	earliest := min(f.instant(f.start), f.lastArrival)
-	latest := earliest
-	switch {
-	case !f.hasEnd:
-		latest = min(f.flight.arrivalOf(1), now.Add(f.flight.margin))
-	case f.end > f.sureUntil:
-		latest = earliest.Add(f.end.Sub(f.sureUntil))
-	}
-	spends := []Spend{{At: earliest}}
-	if latest > earliest {
-		spends = append(spends, Spend{At: latest})
-	}
-	for s := range f.arrived.all {
-		arrival := f.lastArrival
-		if s.At > f.end {
-			arrival = f.instant(s.At).Add(-f.limit.Per)
-		}
-		spends = append(spends, Spend{arrival, s.N})
-	}
-	// A change of the margin or of the wall clock can put the flight before what has arrived.
-	return inOrder(spends, f.flight.appendSpends(nil, now))
-}
-
-// Load adds spends, which are oldest first, to a window that has none. If they do not begin
-// with the marks that [Fixed.Spends] writes, they open windows as they would have when they were made.
-func (f *Fixed) Load(now Instant, spends []Spend) {
-	marks := 0
-	for marks < len(spends) && spends[marks].N == 0 {
-		marks++
-	}
-	if marks > 0 {
-		f.open(min(spends[0].At, now))
-	}
-	if marks > 0 && f.limit.Calendar == nil {
-		latestOpening := min(spends[marks-1].At, now.Add(f.flight.margin))
-		f.hasEnd = true
-		f.end = f.wall(latestOpening).Add(f.limit.Per)
-		f.lastArrival = latestOpening
-	}
-	for _, s := range spends[marks:] {
-		at := min(s.At, now)
-		f.arrived.dropThrough(f.wall(at))
-		if marks == 0 {
-			f.openIfIdle(at)
-		}
-		f.flight.load(now, s, f)
-	}
-}
-
-// Merge adds spends, which must be of one window that is still open, to a window
-// that may be in use. The one that opened first decides when they end.
-func (f *Fixed) Merge(now Instant, spends []Spend) {
-	if len(spends) == 0 {
-		return
-	}
-	unsent := f.flight.unsent // it has no time yet, so it must not become a spend
-	f.flight.unsent = 0
-	all := inOrder(f.Spends(now), spends)
-	*f = Fixed{Skew: f.Skew, limit: f.limit, flight: flight{margin: f.flight.margin}}
-	f.Load(now, all)
-	f.flight.unsent = unsent
 }

@@ -68,6 +68,7 @@ func (f *flight) remove(now Instant, c *Claim, n int64, from arrivals) int64 {
 }
 
 // update follows a claim's progress, and reports whether that may let a waiting job start sooner.
+// The claim still has its old Sent and Seen, so remove finds it where it was counted before e.
 func (f *flight) update(now Instant, c *Claim, e *Event, to arrivals) bool {
 	switch e.Kind {
 	case Unsent:

@@ -27,16 +27,17 @@ const (
 	smallRing = 64
 )
 
-// ledger is a queue of spends in order of time, with one entry for each moment. Its newest
-// entry is never empty, and its memory follows its length.
+// ledger is a queue of spends in order of time, with one entry for each moment. A refund can leave
+// an entry empty, but never the newest. The ring that holds them shrinks as the queue does.
 type ledger struct {
 	ring []Spend // its length is a power of two
 	head int     // where in the ring the oldest entry is
 	size int     // how many entries there are
 	sum  int64   // of all the entries
 
-	// The oldest entries, as many as cursor, add up to cursorSum. reach carries on from there,
-	// so a costly job that asks again and again does not walk the ledger each time.
+	// cursor is the entry at which reach last stopped, and cursorSum adds up the entries before
+	// it. reach carries on from there, so a costly job that asks again and again does not walk
+	// the ledger each time.
 	cursor    int
 	cursorSum int64
 }

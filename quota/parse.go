@@ -1,7 +1,6 @@
 package quota
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/big"
@@ -171,7 +170,8 @@ func parseLimit(item string) (Limit, error) {
 		if l.Fixed || l.Calendar != nil {
 			return Limit{}, errors.New("a fixed or calendar window needs a whole count")
 		}
-		// The same ratio in whole numbers would turn 16.67/s into a burst of 1667.
+		// A fraction becomes one in a longer or shorter period, such as 1/2s for 0.5/s. Scaling both
+		// up to whole numbers instead would turn 16.67/s into a burst of 1667.
 		l.Count = 1
 		l.Per, err = ceilDuration(count.Quo(big.NewRat(int64(l.Per), 1), count))
 		return l, err
@@ -234,26 +234,4 @@ func splitRate(text string) (noun, period string, ok bool) {
 		return m[1], m[2], true
 	}
 	return "", "", false
-}
-
-// parseCompact reads {"m":100,"i":"1m"}.
-func parseCompact(data string) (Limit, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(data), &fields); err != nil {
-		return Limit{}, err
-	}
-	var count json.Number
-	var period string
-	for key, value := range fields {
-		switch strings.ToLower(key) {
-		case "m":
-			_ = json.Unmarshal(value, &count) // a wrong type leaves it empty
-		case "i":
-			_ = json.Unmarshal(value, &period)
-		}
-	}
-	if len(fields) != 2 || count == "" || period == "" {
-		return Limit{}, errors.New(`want a number "m" and a string "i" and nothing else, as in {"m":100,"i":"1m"}`)
-	}
-	return parseLimit(string(count) + "/" + tidySpaces(period))
 }

@@ -83,7 +83,7 @@ func TestParseLimitsErrors(t *testing.T) {
 		"divide a day":           {"1/7h calendar UTC"},
 		"whole count":            {"0.5/s fixed"},
 		"unexpected":             {"1/s fixed UTC"},
-		"nothing else":           {`{"m":1}`, `{"m":1,"i":60}`, `{"m":1,"i":"1s","x":1}`, `{"m":true,"i":"1s"}`},
+		"nothing else":           {`{"m":1}`, `{"m":1,"i":60}`, `{"m":1,"i":"1s","x":1}`, `{"m":true,"i":"1s"}`, `{"m":1,"i":"1s"}, 2/min`},
 	} {
 		for _, text := range texts {
 			got, err := quota.ParseLimits(text)

@@ -1,6 +1,9 @@
 package quota
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Rolling is an exact rolling window. Servers count arrivals, not starts, so a job counts
 // from its start until Per after its request's arrival. The zero Rolling is ready for Set.
@@ -16,10 +19,13 @@ func (r *Rolling) Set(limit Limit, margin time.Duration) {
 	r.flight.margin = margin
 }
 
+// These three implement [arrivals].
+
 func (r *Rolling) used() int64                        { return r.flight.total() + r.arrived.sum }
 func (r *Rolling) arrive(at Instant, n int64)         { r.arrived.push(at, n) }
 func (r *Rolling) withdraw(at Instant, n int64) int64 { return r.arrived.withdraw(at, n) }
 
+// advance brings the window up to now: margins run out, and old arrivals stop counting.
 func (r *Rolling) advance(now Instant) {
 	r.flight.advance(now, r)
 	r.arrived.dropThrough(now.Add(-r.limit.Per))
@@ -73,7 +79,7 @@ func (r *Rolling) Usage(now Instant) Usage {
 	return u
 }
 
-// Recovered returns when the window will be empty, if nothing more is sent.
+// Recovered returns a moment by which the window will be empty, if nothing more is sent.
 func (r *Rolling) Recovered(now Instant) Instant {
 	r.advance(now)
 	switch {
@@ -90,9 +96,7 @@ func (r *Rolling) Recovered(now Instant) Instant {
 func (r *Rolling) Spends(now Instant) []Spend {
 	r.advance(now)
 	spends := make([]Spend, 0, r.arrived.size+r.flight.sent.size+1)
-	for s := range r.arrived.all {
-		spends = append(spends, s)
-	}
+	spends = slices.AppendSeq(spends, r.arrived.all)
 	return r.flight.appendSpends(spends, now)
 }
 

@@ -62,7 +62,7 @@ func (u Usage) TimeToAdmit(jobs, cost float64, duration time.Duration) time.Dura
 		cost = 1
 	}
 	// The sums are in floats, because a long queue at a slow rate overflows an int64.
-	short := math.Ceil(jobs*cost - float64(u.Capacity-u.Used))
+	short := math.Ceil(jobs*cost - float64(u.Capacity-u.Used)) // units that must come back first
 	if short <= 0 || u.Limit == Unlimited {
 		return 0
 	}
@@ -94,7 +94,7 @@ func (u Usage) waitForSteps(steps, interval float64) float64 {
 	return float64(u.Left) + (steps-1)*interval
 }
 
-// waitForSlots returns the time until a gate has freed a slot short times.
+// waitForSlots returns the time until short more jobs have had a slot of a gate.
 func (u Usage) waitForSlots(short float64, duration time.Duration) float64 {
 	if u.Capacity <= 0 {
 		return 0
