@@ -29,22 +29,15 @@ const (
 // take's own downwards. Debt that cannot be refunded lies above the stack, in no layer.
 //
 // Each call takes amortized logarithmic time. Memory follows the number of open takes, which
-// are those that may yet be refunded.
-//
-// A bucket that is not short of capacity needs only one layer, which is its whole debt. The stack
-// is made only when a second is needed, and is dropped when the last take is finished.
+// are those that may yet be refunded, so a bucket that has none holds no stack.
 type refundCap struct {
-	stack *debtStack
-	open  int32 // how many takes are open
-
-	// These describe the only layer, while there is no stack.
-	onlyOpen int32
-	onlyAt   Instant
+	stack *debtStack // nil while no take is open
 }
 
 type debtStack struct {
 	layers []layer // oldest first
 	total  uint128 // of the layers' amounts
+	open   int     // how many takes are open
 }
 
 // layer is a part of a bucket's debt. A take belongs to the newest layer that is not later
@@ -59,21 +52,16 @@ type layer struct {
 	below int32
 }
 
-// spareStacks saves an allocation each time that a bucket needs a stack again.
+// spareStacks saves an allocation for each take of a bucket whose jobs do not overlap.
 var spareStacks = sync.Pool{New: func() any { return new(debtStack) }}
 
 // take opens a take that raised the debt from before to after.
 func (r *refundCap) take(now Instant, before, after uint128) {
-	// If the bucket has been full since the earlier takes, they can get nothing back.
-	if r.stack == nil && (r.open == 0 || before.isZero()) {
-		if r.onlyAt != now {
-			r.onlyAt, r.onlyOpen = now, 0
-		}
-		r.onlyOpen++
-		r.open++
-		return
+	if r.stack == nil {
+		r.stack = spareStacks.Get().(*debtStack)
 	}
-	s := r.stackAt(before)
+	s := r.stack
+	s.wearTo(before)
 	if len(s.layers) == 0 || s.top().at < now {
 		s.push(now)
 	}
@@ -81,35 +69,24 @@ func (r *refundCap) take(now Instant, before, after uint128) {
 	top.amount = top.amount.add(after.sub(s.total))
 	top.open++
 	s.total = after
-	r.open++
-}
-
-// stackAt returns the stack, worn down to the present debt. It makes one if there is none.
-func (r *refundCap) stackAt(debt uint128) *debtStack {
-	if r.stack == nil {
-		r.stack = spareStacks.Get().(*debtStack)
-		r.stack.layers = append(r.stack.layers, layer{at: r.onlyAt, amount: debt, open: r.onlyOpen, below: -1})
-		r.stack.total = debt
-		r.onlyOpen = 0
-	}
-	r.stack.wearTo(debt)
-	return r.stack
+	s.open++
 }
 
 // wearTo notes that the refill has brought the debt down to debt. It must be called before
 // the debt rises other than by take.
 func (r *refundCap) wearTo(debt uint128) {
-	if r.open > 0 {
-		r.stackAt(debt)
+	if r.stack != nil {
+		r.stack.wearTo(debt)
 	}
 }
 
 // refund returns how much of want the take at since gets back, out of the present debt.
 func (r *refundCap) refund(since Instant, want, debt uint128) uint128 {
-	if r.open == 0 {
+	s := r.stack
+	if s == nil {
 		return uint128{}
 	}
-	s := r.stackAt(debt)
+	s.wearTo(debt)
 	own := s.find(since)
 	lacking := want
 	last := own
@@ -134,18 +111,12 @@ func (r *refundCap) refund(since Instant, want, debt uint128) uint128 {
 
 // finish closes a take that was made at since.
 func (r *refundCap) finish(since Instant) {
-	if r.open == 0 {
-		return
-	}
-	r.open--
 	s := r.stack
 	if s == nil {
-		if since >= r.onlyAt {
-			r.onlyOpen--
-		}
 		return
 	}
-	if r.open == 0 {
+	s.open--
+	if s.open == 0 {
 		r.stack = nil
 		if cap(s.layers) <= maxSpareLayers {
 			*s = debtStack{layers: s.layers[:0]}
