@@ -115,6 +115,14 @@ func (g *group) complete(c *candidate) {
 	c.Name = cmp.Or(c.Name, g.name)
 	c.Unit = cmp.Or(c.Unit, g.unit)
 	c.Window = cmp.Or(c.Window, g.window)
+	c.tidyCounts()
+	if c.HasReset && c.ResetAt.Before(g.now) {
+		c.ResetAt = g.now
+	}
+}
+
+// tidyCounts turns Used into Remaining if the limit is known, and keeps Remaining from being negative.
+func (c *candidate) tidyCounts() {
 	if c.HasLimit && c.HasUsed {
 		if !c.HasRemaining {
 			c.Remaining, c.HasRemaining = c.Limit-c.Used, true
@@ -122,9 +130,6 @@ func (g *group) complete(c *candidate) {
 		c.Used, c.HasUsed = 0, false
 	}
 	c.Remaining = max(c.Remaining, 0)
-	if c.HasReset && c.ResetAt.Before(g.now) {
-		c.ResetAt = g.now
-	}
 }
 
 // repeats reports whether c is another description of an earlier quota. It is not enough that
@@ -172,6 +177,7 @@ func (c *candidate) merge(later *candidate) {
 	if later.HasRemaining {
 		c.Remaining, c.HasRemaining = later.Remaining, true
 	}
+	c.tidyCounts()
 	laterIsBetter := later.resetIsDelay && !c.resetIsDelay
 	if later.HasReset && (!c.HasReset || laterIsBetter) {
 		c.ResetAt, c.HasReset = later.ResetAt, true

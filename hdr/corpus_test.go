@@ -100,6 +100,7 @@ func checkInvariants(t *testing.T, report quota.Report, now time.Time) {
 		require.False(t, names[r.Name], "name %q is empty or repeated", r.Name)
 		names[r.Name] = true
 		require.NotEmpty(t, r.Unit)
+		require.False(t, r.HasLimit && r.HasUsed, "Used is reported only if there is no limit")
 		require.True(t, r.HasLimit || r.HasRemaining || r.HasUsed || r.HasReset)
 		require.GreaterOrEqual(t, min(r.Limit, r.Remaining, r.Used, int64(r.Window), int64(r.Rounding)), int64(0))
 		require.Equal(t, r.HasReset, !r.ResetAt.IsZero())

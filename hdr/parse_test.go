@@ -268,3 +268,11 @@ func TestAQuotaWithANegativeLimitIsLeftOut(t *testing.T) {
 		assert.Zero(t, hdr.Parse(http.StatusForbidden, header(lines...), now), name)
 	}
 }
+
+func TestUsedGivesWayToALimitInAnotherFamilyOfHeaders(t *testing.T) {
+	got := hdr.Parse(200, header(
+		"RateLimit-Observed: 95", "RateLimit-Remaining: 5", "RateLimit-Reset: 9",
+		"X-RateLimit-Limit: 100", "X-RateLimit-Remaining: 5", "X-RateLimit-Reset: 9"), now)
+	assert.Equal(t, []string{"ratelimit requests 5/100 in 9s"}, show(got))
+	checkInvariants(t, got, now)
+}
