@@ -12,9 +12,10 @@ import (
 type candidate struct {
 	quota.Reading
 
-	// list names the group whose lists held this candidate, if any did. Two entries of one list
-	// may be the same quota, since some proxies repeat a header.
-	list string
+	// listedIn is the name of the group, if the candidate came from one that has a header for each
+	// number. Those headers may be lists, and two entries of a list that do not contradict each
+	// other are one quota, since some proxies repeat a header.
+	listedIn string
 
 	// summary is as in Dialect: the candidate may repeat one that is more specific.
 	summary bool
@@ -23,23 +24,28 @@ type candidate struct {
 	// date or timestamp, because it does not depend on the server's clock agreeing with ours.
 	resetIsDelay bool
 
+	// unknown means that the limit was negative. Azure OpenAI sends -1 when it knows none of a
+	// quota's numbers, and its -1 remaining must not be read as an empty quota.
+	unknown bool
+
 	// cost is what the request cost in this quota's unit, if the header says.
-	cost    int64
-	hasCost bool
+	cost decimal
 }
 
-// The three setters of counts round a fraction towards having less quota.
+// The setters leave a field absent if their argument is, so their callers need not check. Those of
+// counts round a fraction towards having less quota.
 
-// setLimit sets the limit, unless n is negative.
+// setLimit sets the limit. A negative n makes the whole quota unknown.
 func (c *candidate) setLimit(n decimal) {
-	if !n.negative {
+	c.unknown = n.negative
+	if n.isAmount() {
 		c.Limit, c.HasLimit = n.whole, true
 	}
 }
 
 // setRemaining sets what is left. A negative n means that the quota is overdrawn, and gives 0.
 func (c *candidate) setRemaining(n decimal) {
-	c.Remaining, c.HasRemaining = n.whole, true
+	c.Remaining, c.HasRemaining = n.whole, n.present
 	if n.negative {
 		c.Remaining = 0
 	}
@@ -47,7 +53,7 @@ func (c *candidate) setRemaining(n decimal) {
 
 // setUsed sets what has been spent, unless n is negative.
 func (c *candidate) setUsed(n decimal) {
-	if !n.negative {
+	if n.isAmount() {
 		c.Used, c.HasUsed = n.ceil(), true
 	}
 }
@@ -58,7 +64,7 @@ const maxReset = 100 * year
 
 // setReset sets the reset to w from now, unless that is absurdly far away.
 func (c *candidate) setReset(now time.Time, w wait) {
-	if w.length > maxReset {
+	if !w.present || w.length > maxReset {
 		return
 	}
 	c.ResetAt, c.HasReset = now.Add(w.length), true
@@ -74,7 +80,7 @@ func (g *group) add(candidates []candidate, c *candidate) []candidate {
 	// A pattern also matches headers that are no quota, such as X-RateLimit-Reset-Ms, so a reset
 	// without a count is believed only from an exact name.
 	hasOwnReset := c.HasReset && g.wildcard == ""
-	if !hasCount && !hasOwnReset {
+	if c.unknown || (!hasCount && !hasOwnReset) {
 		return candidates
 	}
 	g.complete(c)
@@ -109,6 +115,14 @@ func (g *group) complete(c *candidate) {
 	c.Name = cmp.Or(c.Name, g.name)
 	c.Unit = cmp.Or(c.Unit, g.unit)
 	c.Window = cmp.Or(c.Window, g.window)
+	c.tidyCounts()
+	if c.HasReset && c.ResetAt.Before(g.now) {
+		c.ResetAt = g.now
+	}
+}
+
+// tidyCounts turns Used into Remaining if the limit is known, and keeps Remaining from being negative.
+func (c *candidate) tidyCounts() {
 	if c.HasLimit && c.HasUsed {
 		if !c.HasRemaining {
 			c.Remaining, c.HasRemaining = c.Limit-c.Used, true
@@ -116,9 +130,6 @@ func (g *group) complete(c *candidate) {
 		c.Used, c.HasUsed = 0, false
 	}
 	c.Remaining = max(c.Remaining, 0)
-	if c.HasReset && c.ResetAt.Before(g.now) {
-		c.ResetAt = g.now
-	}
 }
 
 // repeats reports whether c is another description of an earlier quota. It is not enough that
@@ -127,7 +138,7 @@ func (c *candidate) repeats(earlier *candidate) bool {
 	if c.contradicts(earlier) {
 		return false
 	}
-	sameList := c.list != "" && c.list == earlier.list
+	sameList := c.listedIn != "" && c.listedIn == earlier.listedIn
 	if sameList || c.Reading == earlier.Reading {
 		return true
 	}
@@ -166,6 +177,7 @@ func (c *candidate) merge(later *candidate) {
 	if later.HasRemaining {
 		c.Remaining, c.HasRemaining = later.Remaining, true
 	}
+	c.tidyCounts()
 	laterIsBetter := later.resetIsDelay && !c.resetIsDelay
 	if later.HasReset && (!c.HasReset || laterIsBetter) {
 		c.ResetAt, c.HasReset = later.ResetAt, true
