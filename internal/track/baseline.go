@@ -135,9 +135,7 @@ func (f *forecast) takeCounted(o *observation, from, next level) (s sample, mayb
 		laterBy := p.sentAt.Sub(next.at)
 		switch {
 		case p.number == o.number:
-			// The server may have stated this request's cost.
-			p.cost = o.cost
-			p.estimate = o.estimate
+			p.price = o.price // the server may have stated this request's cost
 		case laterBy >= refusalTime:
 			return false
 		case laterBy > -refusalTime:

@@ -52,7 +52,6 @@ const (
 // clears when a probe gets through. Its fields describe the last blockage until the next begins.
 type blockage struct {
 	active     bool
-	isFirst    bool // there was no blockage before it
 	backlogged bool // as in the setback that began it
 
 	beganAt quota.Instant // when the request whose setback began it was sent

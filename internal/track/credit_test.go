@@ -16,7 +16,7 @@ type creditRig struct {
 
 func (r *creditRig) send() *observation {
 	r.sent++
-	return &observation{charge: charge{cost: 1, arrivedBefore: r.arrived}, sentAfter: r.arrivals}
+	return &observation{charge: charge{price: price{cost: 1}, arrivedBefore: r.arrived}, sentAfter: r.arrivals}
 }
 
 // lost stands for an answer that never comes.

@@ -31,6 +31,34 @@ type cycle struct {
 	unavailable bool // its last setback may have come from an outage
 }
 
+// lastCycle describes the current run and the blockage that ended it. The probes that got through
+// belong to the next run, so they are left out.
+func (p *pacer) lastCycle(clearedAt quota.Instant) cycle {
+	b := &p.blockage
+	run := p.run - b.probes
+	sentAt := func(nthLast int64) quota.Instant { return p.accepted.timeOfLast(b.probes + max(nthLast, 1)) }
+	lastPeriodStart := clearedAt.Add(-scaleWait(p.schedule.safePeriod, stepFactor))
+	return cycle{
+		run:          run,
+		inLastPeriod: p.accepted.since(lastPeriodStart) - b.probes,
+
+		firstSentAt:    sentAt(run),
+		lastSentAt:     sentAt(1),
+		repeatedSentAt: sentAt(p.schedule.size),
+
+		previousBlockedAt: p.lastBlockedAt,
+		runBeganAt:        p.runBeganAt,
+		blockageBeganAt:   b.beganAt,
+		lastBlockedAt:     b.lastBlockedAt(),
+		clearedAt:         clearedAt,
+
+		mostlyIdle:  2*p.idle > b.beganAt.Sub(p.runBeganAt),
+		backlogged:  b.backlogged,
+		namedWait:   b.latest.namedWait > 0,
+		unavailable: b.latest.unavailable,
+	}
+}
+
 // briefGaps is how many average gaps between requests a brief blockage may last.
 const briefGaps = 4
 

@@ -81,11 +81,10 @@ func (d *depletion) worstFall(cost int64) int64 {
 	return d.fall(cost)
 }
 
-// need returns how much must be left for the server to accept a request that is charged cost.
-// stated means that the cost is exact.
-func (d *depletion) need(cost int64, stated bool) int64 {
-	if d.hiddenCost && !stated {
-		cost = d.fall(cost)
+// need returns how much must be left for the server to accept a request at that price.
+func (d *depletion) need(p price) int64 {
+	if d.hiddenCost && !p.stated {
+		return max(d.fall(p.cost), 1)
 	}
-	return max(cost, 1)
+	return max(p.cost, 1)
 }

@@ -16,8 +16,8 @@
 //
 // A quota is one of the server's limits. A reading is what one answer says about one quota: its
 // counts (the limit, and how much is left) and its reset (when more comes). The learner keeps a
-// model of each quota (model.go), and gives each reading to its model (readings.go). A model
-// answers two questions (hold.go).
+// model of each quota (model.go). It charges each request to every model (charge.go), and gives
+// each reading to the model of its quota (readings.go). A model answers two questions (hold.go).
 //
 // How much may be spent now? The answer is the credit (credit.go): what the counts prove to be
 // left, less the cost of the requests in flight. Say an answer shows 5 left while 2 requests are
@@ -26,7 +26,7 @@
 // then keeps fewer requests in flight (depletion.go).
 //
 // When will there be more? That depends on how the quota refills, which the model recognises
-// from how the counts and the reset move (refill.go, window.go, due.go). It knows three kinds:
+// from how the counts and the reset move (refill.go, window.go). It knows three kinds:
 //
 //   - In a window, what was spent comes back all at once, at the reset or one window's length
 //     after it was spent.
@@ -34,7 +34,8 @@
 //   - A sliding window still counts the previous window's use after the reset, and lets that
 //     go evenly. It and the bucket are the two gradual kinds.
 //
-// When the refill is due, one request goes without credit to test for it. That is a probe.
+// When the refill is due (due.go), one request goes without credit to test for it. That is a
+// probe. For a gradual quota, the probes' answers tune the wait between them (interval.go).
 //
 // Credit needs the cost of every request, and for an LLM's tokens there is only an estimate. A
 // forecast (forecast.go) then takes the place of the credit. It starts from a baseline, the most
@@ -50,12 +51,12 @@
 //  1. It filters out strays: setbacks that have nothing to do with our pace (noise.go).
 //  2. When setbacks mount up, it declares a blockage: a time in which the server accepts nothing
 //     (blockage.go). Jobs wait while single probes go, at growing intervals.
-//  3. When a probe gets through, the blockage has cleared, and the pacer draws a lesson from it.
-//     If room came when slow requests were answered, it learns a cap on concurrency
+//  3. When a probe gets through, the blockage has cleared, and the pacer draws a lesson from it
+//     (lesson.go). If room came when slow requests were answered, it learns a cap on concurrency
 //     (concurrency.go). Otherwise it learns a schedule (schedule.go) from the run, which is the
-//     requests that were accepted between two blockages. For example, a run of 100 and a blockage
-//     that clears 60 s after the run began suggest 100 a minute. If the blockage may have been an
-//     outage, it learns nothing.
+//     requests that were accepted between two blockages. A run and the blockage that ends it are
+//     a cycle (cycle.go). For example, a run of 100 and a blockage that clears 60 s after the run
+//     began suggest 100 a minute. If the blockage may have been an outage, it learns nothing.
 //
 // The pacer then slowly speeds up until it meets the next blockage, so that it finds a limit
 // that has risen.
@@ -69,6 +70,7 @@
 //   - A request is adopted if it was sent before this learner was told of it, as when it turns
 //     out to belong to another quota. Its place among the arrivals is unknown.
 //   - A request's need is how much of a quota must be left for the server to accept it.
+//   - A reserve is how much of a quota the user wants left for others.
 //   - A hold is how long a job must wait. It is certain, firm or a guess; see the type hold.
 //   - A job's last call is when it stops waiting on a guess, so that it can meet its deadline.
 //   - A model lapses when its counts are too old to go by. It then holds no job.

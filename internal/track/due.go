@@ -16,7 +16,7 @@ func (q *quotaModel) knowsRefill() bool {
 }
 
 // holdForRefill holds a job until need has probably come back to an empty quota.
-func (q *quotaModel) holdForRefill(h *hold, c *quota.Claim, need, reserve int64) {
+func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
 	hasRetryTime := q.retryAt != quota.Forever && q.lastSent < q.retryAt
 	// Rivals for a gradual quota would all come back at the named time, when there is room for one.
 	wouldRace := q.refill.isGradual() && q.depletion.hasRival
@@ -24,10 +24,10 @@ func (q *quotaModel) holdForRefill(h *hold, c *quota.Claim, need, reserve int64)
 	case hasRetryTime && !wouldRace:
 		h.certainUntil(q.retryAt, q)
 	case q.refill.isGradual():
-		h.firmUntil(q.gradualDue(need, reserve))
+		h.firmUntil(q.gradualDue(need, d.reserve))
 	case q.knowsRefill():
-		due := q.windowDue(need, reserve)
-		if c.LastCall != quota.Forever && isWorthARefusal(q.roundTrip, q.window.likelyLength()) {
+		due := q.windowDue(need, d.reserve)
+		if d.claim.LastCall != quota.Forever && isWorthARefusal(q.roundTrip, q.window.likelyLength()) {
 			// due is counted from our answers, but the server may have counted the requests a round
 			// trip sooner. That last round trip is only a guess, so a job that is short of time skips it.
 			h.guessUntil(due)
@@ -83,14 +83,10 @@ func (q *quotaModel) windowDue(need, reserve int64) quota.Instant {
 	}
 	// Estimates that are too low would make our history reach back into the previous window.
 	spentAt = max(spentAt, q.forecast.windowOpenedBy)
-	due := w.returnTime(spentAt)
-	if due == quota.Forever {
-		return q.heardAt.Add(refusalTime)
-	}
-
-	due = due.Add(q.slidingAllowance(need))
-	if due <= q.heardAt && w.latestReset() <= q.heardAt {
-		// The quota was empty after its stated reset, so that reset says nothing of the refill.
+	due := w.returnTime(spentAt).Add(q.slidingAllowance(need))
+	resetIsAhead := w.hasReset && w.latestReset() > q.heardAt
+	if due <= q.heardAt && !resetIsAhead {
+		// The quota was still empty when it should have refilled, so nothing tells when it will.
 		return q.heardAt.Add(refusalTime)
 	}
 	return due

@@ -46,10 +46,10 @@ type level struct {
 
 // pendingRequest is a request that the baseline may not include.
 type pendingRequest struct {
-	number         uint64
-	sentAt         quota.Instant
-	cost, estimate int64 // as in its charge
-	lost           bool  // it has ended with no count, so it may have cost nothing
+	price
+	number uint64
+	sentAt quota.Instant
+	lost   bool // it has ended with no count, so it may have cost nothing
 }
 
 // maxPending bounds the pending requests, which pile up if the answers stop giving counts.
@@ -70,8 +70,8 @@ func (f *forecast) isCalibrated() bool {
 func (f *forecast) isBucket() bool { return f.fillTime > 0 }
 
 // send records a request that is leaving, and returns its number.
-func (f *forecast) send(now quota.Instant, c *charge) uint64 {
-	if !f.hasStarted() && c.estimate == 0 {
+func (f *forecast) send(now quota.Instant, p price) uint64 {
+	if !f.hasStarted() && p.estimate == 0 {
 		return 0
 	}
 	if len(f.pending) == maxPending {
@@ -79,10 +79,10 @@ func (f *forecast) send(now quota.Instant, c *charge) uint64 {
 		f.recompute()
 	}
 	f.lastNumber++
-	p := pendingRequest{number: f.lastNumber, sentAt: now, cost: c.cost, estimate: c.estimate}
-	f.pending = append(f.pending, p)
-	f.deduct(p)
-	return p.number
+	req := pendingRequest{price: p, number: f.lastNumber, sentAt: now}
+	f.pending = append(f.pending, req)
+	f.deduct(req)
+	return req.number
 }
 
 // removeRefused takes back the cost of a request that was refused.
@@ -178,16 +178,16 @@ func (f *forecast) timeToHave(from level, need int64) quota.Instant {
 
 // holdForBucket holds a job with an estimated cost until the bucket has room for it and for a
 // cushion. The cushion wastes nothing, since a bucket that is not full goes on refilling.
-func (f *forecast) holdForBucket(h *hold, price *charge, reserve int64) {
+func (f *forecast) holdForBucket(h *hold, d *demand) {
 	// The server may round its counts.
 	forRounding := scaleAmount(f.limit, refusalWorth)
 	// The job may cost half as much again, or the server may want room for its whole estimate.
-	forThisJob := max(price.cost/2, price.estimate-price.cost)
+	forThisJob := max(d.cost/2, d.estimate-d.cost)
 	// The last job of a batch waits for the cushion to refill, so it is kept to a quarter of the limit.
 	cushion := min(forRounding+forThisJob, f.limit/4)
 	margin := min(f.margin()+int64(max(f.notYetCharged, 0)), f.maxMargin())
 
-	need := price.cost + reserve
+	need := d.cost + d.reserve
 	due := f.timeToHave(f.present, need+cushion+margin)
 	if f.refunds.seen {
 		due = min(due, f.timeToHave(f.refunds.level(), need+forRounding+f.refunds.margin()))

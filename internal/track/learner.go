@@ -38,9 +38,6 @@ type Learner struct {
 	// restored if the blockage proves to be a false alarm.
 	rampBeforeBlockage ramp
 
-	// rampIsOff means that a documented limit or the server's own word keeps requests in bounds.
-	rampIsOff bool
-
 	// pacedQuota is the quota that caused the last blockage by running out, if one did. Such a
 	// quota gives counts but no reset, so the pacer's only task is to find when it refills.
 	pacedQuota *quotaModel
@@ -82,12 +79,12 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	h := hold{certain: l.pauseEnd, firm: l.resumeAt, guess: quota.Always}
 	usePacer := true
 	for _, q := range l.models {
-		price := q.price(c.Costs)
-		if !q.hasCounts || price.cost == 0 || q.hasLapsed(now) {
+		d := demand{price: q.priceOf(c.Costs), claim: c}
+		if !q.hasCounts || d.cost == 0 || q.hasLapsed(now) {
 			continue
 		}
-		if price.stated && q.reading.HasLimit && price.cost > q.limit {
-			err := fmt.Errorf("%w: %d %s is more than the server's limit of %d", admit.ErrCostTooHigh, price.cost, q.reading.Unit, q.limit)
+		if d.stated && q.reading.HasLimit && d.cost > q.limit {
+			err := fmt.Errorf("%w: %d %s is more than the server's limit of %d", admit.ErrCostTooHigh, d.cost, q.reading.Unit, q.limit)
 			return quota.Verdict{Answer: quota.Never, Limit: q.asLimit(), Err: err}
 		}
 		if l.InFleet {
@@ -97,12 +94,12 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 			continue
 		}
 
-		reserve := clampAmount(l.Reserve(q.reading.Unit))
+		d.reserve = clampAmount(l.Reserve(q.reading.Unit))
 		if l.Share < 1 {
-			reserve += q.holdForShare(&h, l.shareOf(q.limit), price.cost)
+			d.reserve += q.holdForShare(&h, l.shareOf(q.limit), d.cost)
 		}
-		q.holdJob(&h, c, reserve, l.requests.unanswered)
-		if q == l.pacedQuota && q.hasCreditFor(c, reserve) && !l.pacer.blockage.active {
+		q.holdJob(&h, &d, l.requests.unanswered)
+		if q == l.pacedQuota && q.hasCreditFor(&d) && !l.pacer.blockage.active {
 			usePacer = false // the schedule only stands in for this quota's reset, and credit is better evidence
 		}
 	}
@@ -145,7 +142,7 @@ func (l *Learner) holdForUnanswered(h *hold, c *quota.Claim) {
 	if l.statedConcurrency > 0 && unanswered >= l.statedConcurrency {
 		h.firmUntil(l.requests.lastSent().Add(maxTransit))
 	}
-	if !l.rampIsOff && l.ramp.isFull(unanswered) {
+	if !l.ramp.isOff && l.ramp.isFull(unanswered) {
 		h.guessUntil(l.ramp.nextWidening(c, l.Peers))
 	}
 }
@@ -164,7 +161,7 @@ func (l *Learner) send(now quota.Instant, req *request, c *quota.Claim) {
 	if l.requests.unanswered == 0 && l.lastAnswer != quota.Always {
 		idle = clampWait(now.Sub(max(l.lastAnswer, l.resumeAt)))
 		if idle >= lapseTime && l.isStale(now) {
-			l.restartRamp()
+			l.ramp = newRamp()
 		}
 	}
 	if c.Waiting >= minBacklog {
@@ -183,11 +180,6 @@ func (l *Learner) send(now quota.Instant, req *request, c *quota.Claim) {
 
 // minBacklog is the least Claim.Waiting that shows a backlog: the job itself and one behind it.
 const minBacklog = 2
-
-func (l *Learner) restartRamp() {
-	l.ramp = newRamp()
-	l.rampIsOff = false
-}
 
 // isStale reports whether what was learned is too old to justify a burst.
 func (l *Learner) isStale(now quota.Instant) bool {

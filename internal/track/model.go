@@ -7,10 +7,11 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// quotaModel is what the learner knows about one quota that the server reports. This file keeps
-// it up to date, and hold.go and due.go use it to decide how long a job waits.
+// quotaModel is what the learner knows about one quota that the server reports. charge.go tells
+// it of requests, and this file of their answers. hold.go and due.go use it to decide how long a
+// job waits.
 type quotaModel struct {
-	reading      quota.Reading // the most recent one, for State
+	reading      quota.Reading // the one that State shows
 	lastReported uint64        // the latest arrival whose answer had a reading of this quota
 
 	// hasCounts means that some reading has told how much is left. Until then the model holds no job.
@@ -51,110 +52,12 @@ type quotaModel struct {
 	announcedUntil quota.Instant
 }
 
-// charge is what one request costs one quota, and how that quota stood when the request left.
-type charge struct {
-	cost     int64
-	stated   bool  // the job or the server stated the cost, so it is exact
-	estimate int64 // the estimate that cost was worked out from, or 0 if there was none
-
-	arrivedBefore int64         // the total cost of the requests that had arrived
-	lowestBefore  int64         // the lowest recent count, or noCount
-	withoutCredit bool          // there were counts, and the credit did not cover the request
-	alone         bool          // no other request was in flight
-	sincePrevious time.Duration // the time since the previous request left
-
-	// These are for the forecast.
-	number     uint64 // the request's number there
-	open       int64  // its part of refunds.open, which is 0 once it has ended
-	openBefore int64  // refunds.open when it left
-}
-
 func newQuotaModel(name, unit string) *quotaModel {
 	return &quotaModel{
 		reading: quota.Reading{Name: name, Unit: unit}, defaultCost: 1, forecast: newForecast(),
 		heardAt: quota.Always, lastSent: quota.Always, rivalUntil: quota.Always, announcedUntil: quota.Always,
 		probeSentAt: quota.Forever, retryAt: quota.Forever,
 	}
-}
-
-// price returns what a job with those costs is charged. It sets only cost, stated and estimate.
-func (q *quotaModel) price(costs []quota.Cost) charge {
-	for _, cost := range costs {
-		if !quota.SameUnit(cost.Unit, q.reading.Unit) {
-			continue
-		}
-		n := clampAmount(cost.N)
-		if !cost.Estimated || n == 0 {
-			return charge{cost: n, stated: true}
-		}
-		likely := n
-		if q.forecast.isCalibrated() {
-			likely = q.forecast.calibration.correct(n)
-		}
-		if q.limit > 0 {
-			likely = min(likely, q.limit) // an estimate must never be the reason that a job cannot run
-		}
-		return charge{cost: likely, estimate: n}
-	}
-	return charge{cost: q.defaultCost}
-}
-
-// usesForecast reports whether a job with that price is held by the forecast, and not by the credit.
-func (q *quotaModel) usesForecast(price *charge) bool {
-	return price.estimate > 0 && q.forecast.isCalibrated()
-}
-
-// send charges a request that is leaving.
-func (q *quotaModel) send(req *request) {
-	for len(q.charges) <= req.id {
-		q.charges = append(q.charges, charge{})
-	}
-	c := q.price(req.costs)
-	c.arrivedBefore = q.credit.arrived
-	c.lowestBefore = q.credit.lowest()
-	if req.adopted {
-		c.lowestBefore = noCount // it left before the counts that we have now
-	}
-	c.alone = q.credit.inFlight() == 0
-	c.sincePrevious = req.sentAt.Sub(q.lastSent)
-	c.withoutCredit = c.lowestBefore != noCount && q.credit.left() < q.depletion.need(c.cost, c.stated)
-	if c.withoutCredit {
-		q.probeSentAt = min(q.probeSentAt, req.sentAt)
-	}
-
-	c.number = q.forecast.send(req.sentAt, &c)
-	q.forecast.closeRequest(req.sentAt, &q.charges[req.id]) // a job's next request ends its previous one
-	q.forecast.openRequest(&c)
-
-	q.charges[req.id] = c
-	q.credit.sent += c.cost
-	q.lastSent = max(q.lastSent, req.sentAt)
-}
-
-// arrive records that the server has dealt with a request. A refused request spends nothing.
-func (q *quotaModel) arrive(now quota.Instant, req *request, refused bool) {
-	cost := q.charges[req.id].cost
-	q.credit.arrived += cost
-	if !refused && cost > 0 {
-		// The server had counted the request by the time that a refusal would have come back.
-		countedBy := min(now, req.sentAt.Add(refusalTime))
-		q.spent.add(countedBy, cost)
-		q.spent.keepLast(q.limit)
-	}
-}
-
-// reprice gives a request its exact cost, and returns by how much its charge has risen.
-func (q *quotaModel) reprice(req *request, cost int64) (change int64) {
-	c := &q.charges[req.id]
-	change = clampAmount(cost) - c.cost
-	c.cost += change
-	c.stated = true
-	c.estimate = 0
-	q.credit.sent += change
-	if !req.inFlight {
-		q.credit.arrived += change
-	}
-	return change
 }
 
 // learn takes in an observation, and reports whether its count is now the one to go by. The order
@@ -256,7 +159,7 @@ func (q *quotaModel) watchForRivals(o *observation, position windowPosition) {
 	refillTaken := q.refill.isGradual() && o.withoutCredit && o.left < o.cost && waitedLong
 
 	// An estimate that was too low has the same effects as a rival, so a forecast proves none.
-	if (creditTaken || refillTaken) && !q.usesForecast(&o.charge) {
+	if (creditTaken || refillTaken) && !q.usesForecast(o.price) {
 		q.rivalUntil = o.heardAt.Add(max(rivalWindows*q.window.likelyLength(), lapseTime))
 	}
 	q.depletion.hasRival = o.heardAt < q.rivalUntil

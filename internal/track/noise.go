@@ -42,9 +42,8 @@ const (
 // refusals have lately proved to be strays. It is noisy if it has had so many that they were taken
 // for a limit, and slowing down did not stop them.
 type noiseFilter struct {
-	weight         float64       // of the setbacks that accepted requests have not made up for
-	weighedUpTo    quota.Instant // the accepted requests sent up to here have been taken off the weight
-	blockageWeight float64       // the weight that began the last blockage
+	weight      float64       // of the setbacks that accepted requests have not made up for
+	weighedUpTo quota.Instant // the accepted requests sent up to here have been taken off the weight
 
 	flakyUntil quota.Instant
 	noisyUntil quota.Instant
@@ -73,9 +72,10 @@ func (n *noiseFilter) worthAgainstRefusals(now quota.Instant) float64 {
 	return acceptanceWorth
 }
 
-// weigh adds a setback, and reports whether it is enough to begin a blockage. expected means that
-// the pacer has learned of a limit at about this point, so that one refusal is enough.
-func (n *noiseFilter) weigh(s *setback, expected bool, accepted *history) bool {
+// weigh adds a setback. It returns the weight that has been reached, and whether that is enough to
+// begin a blockage. If it is, the weight starts again from 0. expected means that the pacer has
+// learned of a limit at about this point, so that one refusal is enough.
+func (n *noiseFilter) weigh(s *setback, expected bool, accepted *history) (weight float64, isEnough bool) {
 	n.subtractAccepted(s, accepted)
 	if n.weight == 0 {
 		n.weighedUpTo = s.sentAt
@@ -87,11 +87,11 @@ func (n *noiseFilter) weigh(s *setback, expected bool, accepted *history) bool {
 		threshold = 1
 	}
 	if !s.conclusive && math.Ceil(n.weight) < threshold*n.tolerance(s) {
-		return false
+		return n.weight, false
 	}
-	n.blockageWeight = n.weight
+	weight = n.weight
 	n.weight = 0
-	return true
+	return weight, true
 }
 
 // subtractAccepted takes the requests that were accepted before s off the weight. It counts only

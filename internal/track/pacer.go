@@ -23,12 +23,14 @@ type pacer struct {
 
 	// These describe the current run.
 	run           int64         // how many requests have been accepted in it
-	runBeganAt    quota.Instant // when the last blockage cleared or the first request left; Forever until then
+	runBeganAt    quota.Instant // when the last blockage cleared, or the first request left
 	lastBlockedAt quota.Instant // the last moment before it at which the server had no room
 	idle          time.Duration // for how much of it there was nothing to send
 
+	firstSentAt quota.Instant // when the first request left, or Forever
+	blockages   int           // how many there have been, less the false alarms
+
 	hasBeenServed  bool // some request has been accepted
-	hasBeenBlocked bool // there has been a blockage that was no false alarm
 	refusesPlainly bool // the server's limit refuses with a 429 or the like, so its 503 is an outage
 
 	// falseAlarm means that the last blockage proved to be made of strays. The learner clears it
@@ -42,9 +44,9 @@ type pacer struct {
 
 func newPacer() pacer {
 	return pacer{
-		runBeganAt: quota.Forever,
-		noise:      noiseFilter{flakyUntil: quota.Always, noisyUntil: quota.Always},
-		blockage:   blockage{knownAt: quota.Always, probeSentAt: quota.Forever, latest: setback{heardAt: quota.Always}},
+		firstSentAt: quota.Forever,
+		noise:       noiseFilter{flakyUntil: quota.Always, noisyUntil: quota.Always},
+		blockage:    blockage{knownAt: quota.Always, probeSentAt: quota.Forever, latest: setback{heardAt: quota.Always}},
 	}
 }
 
@@ -79,10 +81,9 @@ func (p *pacer) holdJob(h *hold, c *quota.Claim, requests *requestTable) {
 
 // send records a request that leaves after an idle time in which there was nothing to send.
 func (p *pacer) send(now quota.Instant, req *request, idle time.Duration) {
-	if p.runBeganAt == quota.Forever {
-		p.runBeganAt = now
-		p.lastBlockedAt = now
-		p.schedule.firstSentAt = now
+	if p.firstSentAt == quota.Forever {
+		p.firstSentAt = now
+		p.beginRun(now, now)
 	}
 	p.watchEstimates(req.costs)
 	switch {
@@ -109,7 +110,7 @@ func (p *pacer) watchEstimates(costs []quota.Cost) {
 	}
 	p.meanEstimate = decay*cmp.Or(p.meanEstimate, estimate) + (1-decay)*estimate
 	if p.meanEstimate < p.learnedEstimate/2 && !p.blockage.active {
-		p.schedule.drop()
+		p.schedule = schedule{}
 		p.learnedEstimate = 0
 		p.run = 0
 	}
@@ -194,14 +195,19 @@ func (p *pacer) setBack(s *setback, requests *requestTable) (began bool) {
 	}
 
 	if !b.active {
-		if !p.beginsBlockage(s, requests) {
+		weight, isEnough := p.noise.weigh(s, p.expectsBlockage(s), &p.accepted)
+		if !isEnough {
+			return false
+		}
+		capExplainsIt := s.refused && p.concurrency.explains(s, requests)
+		if capExplainsIt {
 			return false
 		}
 		*b = blockage{
-			active: true, isFirst: !p.hasBeenBlocked, backlogged: s.backlogged, setbacks: p.noise.blockageWeight,
+			active: true, backlogged: s.backlogged, setbacks: weight,
 			beganAt: s.sentAt, knownAt: s.heardAt, probeSentAt: quota.Forever,
 		}
-		p.hasBeenBlocked = true
+		p.blockages++
 		began = true
 	}
 	b.addSetback(s, requests)
@@ -216,14 +222,10 @@ func (p *pacer) setBack(s *setback, requests *requestTable) (began bool) {
 	return began
 }
 
-// beginsBlockage weighs a setback, and reports whether it is neither a stray nor explained by the cap.
-func (p *pacer) beginsBlockage(s *setback, requests *requestTable) bool {
+// expectsBlockage reports whether a setback has come where the pacer has learned of a limit.
+func (p *pacer) expectsBlockage(s *setback) bool {
 	pressingOnLimit := s.backlogged && p.noise.limitSeen
-	expected := p.concurrency.size > 0 || p.schedule.expectsBlockageAfter(p.run, pressingOnLimit)
-	if !p.noise.weigh(s, expected, &p.accepted) {
-		return false
-	}
-	return !s.refused || !p.concurrency.explains(s, requests)
+	return p.concurrency.size > 0 || p.schedule.expectsBlockageAfter(p.run, pressingOnLimit)
 }
 
 // balancedRun is the length of run at which each probe adds half to the time already waited.
@@ -270,58 +272,11 @@ func (p *pacer) clearBlockage(at quota.Instant) {
 	p.falseAlarm = firstProbePassed && b.setbacks > 1 && madeUpFor
 	if p.falseAlarm {
 		p.noise.noteStrays(at)
-		p.hasBeenBlocked = !b.isFirst
+		p.blockages--
 	} else {
 		p.noise.noteBlockage(b, acceptedAmong)
 		p.drawLesson(at)
 	}
 	b.active = false
 	b.probeSentAt = quota.Forever
-}
-
-// drawLesson learns a cap or a schedule from the blockage, which cleared at the given time.
-func (p *pacer) drawLesson(clearedAt quota.Instant) {
-	b, s := &p.blockage, &p.schedule
-	c := p.lastCycle(clearedAt)
-	isInHistory := c.firstSentAt != quota.Always && c.repeatedSentAt != quota.Always
-	switch {
-	case b.suspectedCap > 0 && b.roomWasMade:
-		p.concurrency.start(b.suspectedCap, clearedAt)
-	case b.latest.refused && c.run > 0 && isInHistory:
-		s.learn(&c)
-	}
-	s.lastClearedAt = clearedAt
-	p.learnedEstimate = p.meanEstimate
-	if p.noise.rejectsPace(s, clearedAt) {
-		s.drop()
-	}
-	p.beginRun(clearedAt, c.lastBlockedAt)
-}
-
-// lastCycle describes the current run and the blockage that ended it. The probes that got through
-// belong to the next run, so they are left out.
-func (p *pacer) lastCycle(clearedAt quota.Instant) cycle {
-	b := &p.blockage
-	run := p.run - b.probes
-	sentAt := func(nthLast int64) quota.Instant { return p.accepted.timeOfLast(b.probes + max(nthLast, 1)) }
-	lastPeriodStart := clearedAt.Add(-scaleWait(p.schedule.safePeriod, stepFactor))
-	return cycle{
-		run:          run,
-		inLastPeriod: p.accepted.since(lastPeriodStart) - b.probes,
-
-		firstSentAt:    sentAt(run),
-		lastSentAt:     sentAt(1),
-		repeatedSentAt: sentAt(p.schedule.size),
-
-		previousBlockedAt: p.lastBlockedAt,
-		runBeganAt:        p.runBeganAt,
-		blockageBeganAt:   b.beganAt,
-		lastBlockedAt:     b.lastBlockedAt(),
-		clearedAt:         clearedAt,
-
-		mostlyIdle:  2*p.idle > b.beganAt.Sub(p.runBeganAt),
-		backlogged:  b.backlogged,
-		namedWait:   b.latest.namedWait > 0,
-		unavailable: b.latest.unavailable,
-	}
 }

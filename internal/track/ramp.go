@@ -37,6 +37,9 @@ type ramp struct {
 	width     float64
 	widenedAt quota.Instant // when time last added to the width
 	isQuick   bool          // the latest answer took less than quickAnswer
+
+	// isOff means that a documented limit or the server's own word keeps requests in bounds.
+	isOff bool
 }
 
 func newRamp() ramp { return ramp{width: 1, widenedAt: quota.Always} }

@@ -24,15 +24,13 @@ func (l *Learner) readReport(now quota.Instant, req *request, e *quota.Event) (e
 		l.readConsumed(req, report)
 	}
 	wasInFlight := req.inFlight
-	if wasInFlight {
-		for _, q := range l.models {
-			q.arrive(now, req, report.Throttled)
-		}
-	}
 	l.requests.arrive(req)
 	arrival := l.requests.arrivals
-	if report.Throttled {
-		for _, q := range l.models {
+	for _, q := range l.models {
+		if wasInFlight {
+			q.arrive(now, req, report.Throttled)
+		}
+		if report.Throttled {
 			q.forecast.removeRefused(q.charges[req.id].number)
 		}
 	}
@@ -41,10 +39,8 @@ func (l *Learner) readReport(now quota.Instant, req *request, e *quota.Event) (e
 		reading := &report.Readings[i]
 		q := l.modelOf(reading, req)
 		q.lastReported = arrival
-		if !l.readQuota(now, req, q, reading, e) {
-			continue
-		}
-		if emptyQuota == nil || q.refilledAt() > emptyQuota.refilledAt() {
+		explainsRefusal := l.readQuota(now, req, q, reading, e)
+		if explainsRefusal && (emptyQuota == nil || q.refilledAt() > emptyQuota.refilledAt()) {
 			emptyQuota = q
 		}
 	}
@@ -55,6 +51,7 @@ func (l *Learner) readReport(now quota.Instant, req *request, e *quota.Event) (e
 		owed := &q.charges[req.id]
 		switch {
 		case q.lastReported == arrival:
+			// The answer was not silent about this one.
 		case report.Throttled:
 			// Some servers leave the counts out of a refusal. It is put down to a quota that had no credit.
 			if len(report.Readings) == 0 && !report.Global && owed.withoutCredit {
@@ -119,16 +116,17 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 		o.left = clampAmount(o.limit - q.spent.since(now.Add(-o.windowLength)))
 	}
 
-	show := !q.hasCounts
+	// State shows the reading whose count the model goes by or, if it has no counts, the latest.
+	isShown := !q.hasCounts
 	if usable {
 		q.isNamed = e.Report.Bucket != ""
-		show = q.learn(&o)
+		isShown = q.learn(&o)
 	}
-	if show {
+	if isShown {
 		q.reading = *r
 		q.reading.Unit = unit
 	}
-	return usable && hasCount && o.refused && o.left < q.depletion.need(o.cost, o.stated)
+	return usable && hasCount && o.refused && o.left < q.depletion.need(o.price)
 }
 
 // readConsumed replaces what a request was charged with the cost that the server states.
@@ -143,14 +141,22 @@ func (l *Learner) readConsumed(req *request, report *quota.Report) {
 	}
 }
 
-// modelOf returns the model of a reading's quota, which it creates if there is none. answered
-// is the request that brought the reading.
-func (l *Learner) modelOf(r *quota.Reading, answered *request) *quotaModel {
+// findModel returns the model of a reading's quota, or nil.
+func (l *Learner) findModel(r *quota.Reading) *quotaModel {
 	unit := UnitName(r.Unit)
 	for _, q := range l.models {
 		if q.reading.Name == r.Name && quota.SameUnit(q.reading.Unit, unit) {
 			return q
 		}
+	}
+	return nil
+}
+
+// modelOf returns the model of a reading's quota, which it creates if there is none. answered
+// is the request that brought the reading.
+func (l *Learner) modelOf(r *quota.Reading, answered *request) *quotaModel {
+	if q := l.findModel(r); q != nil {
+		return q
 	}
 	if len(l.models) == maxQuotas {
 		stalest := slices.MinFunc(l.models, func(a, b *quotaModel) int { return cmp.Compare(a.lastReported, b.lastReported) })
@@ -158,7 +164,7 @@ func (l *Learner) modelOf(r *quota.Reading, answered *request) *quotaModel {
 	}
 
 	// The requests that are already under way draw on the new quota too.
-	q := newQuotaModel(r.Name, unit)
+	q := newQuotaModel(r.Name, UnitName(r.Unit))
 	q.lastReported = l.requests.arrivals
 	q.charges = make([]charge, len(l.requests.all))
 	for _, req := range l.requests.all {

@@ -2,9 +2,10 @@ package track
 
 import "github.com/sluice/sluice/quota"
 
-// refunds is for a bucket whose server books a request's whole estimate at the start, and gives back
-// the unused part at the end. Between those two moments the request is open. Most of such a quota
-// comes back when requests end, which is far sooner than the refill would bring it.
+// refunds is the part of a forecast that deals with a server which books a request's whole estimate
+// at the start, and gives back the unused part at the end. Between those two moments the request is
+// open. Most of such a bucket comes back when requests end, which is far sooner than the refill
+// would bring it.
 type refunds struct {
 	seen    bool          // the bucket has gained more than its refill could give
 	open    int64         // the cost of our open requests

@@ -29,8 +29,8 @@ type requestID struct {
 	number int64
 }
 
-// Step is one event of a request. The request leaves if Leaves is set, and is answered if Answer is
-// set. With neither, it ends unanswered.
+// Step is one event of a request. If Leaves is set, the request leaves. Otherwise it ends, with
+// Answer if it had one.
 type Step struct {
 	Sender  string
 	Request int64 // its number at the sender

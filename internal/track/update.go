@@ -35,9 +35,8 @@ func (l *Learner) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool
 	}
 	if e.Kind == quota.Ended {
 		for _, q := range l.models {
-			if q.forecast.closeRequest(now, &q.charges[req.id]) {
-				changed = true
-			}
+			freed := q.forecast.closeRequest(now, &q.charges[req.id])
+			changed = changed || freed
 		}
 		l.requests.release(req)
 	}
@@ -75,9 +74,8 @@ func (l *Learner) settle(req *request, actual quota.Cost) (freed bool) {
 			continue
 		}
 		if req.inFlight {
-			if q.reprice(req, actual.N) < 0 {
-				freed = true
-			}
+			change := q.reprice(req, actual.N)
+			freed = freed || change < 0
 		} else if actual.N > q.charges[req.id].cost {
 			// After the answer, only the server can say whether it gave anything back, so the
 			// charge can only rise. The extra counts as an arrival of its own, with no counts.
@@ -102,7 +100,7 @@ func (l *Learner) observe(now quota.Instant, req *request, c *quota.Claim, e *qu
 		if report.Unmetered && !report.Throttled {
 			l.models = nil
 			l.statedConcurrency = 0
-			l.rampIsOff = true
+			l.ramp.isOff = true
 		}
 		emptyQuota = l.readReport(now, req, e)
 		req.hadReport = true
@@ -119,6 +117,7 @@ func (l *Learner) observe(now quota.Instant, req *request, c *quota.Claim, e *qu
 		}
 		l.setBack(now, req, c, e, emptyQuota)
 	case isSetback && isFirst:
+		// It says nothing of our pace, but the request was not accepted either.
 		l.pacer.withdraw(req.sentAt)
 	case isFirst:
 		l.accept(now, req, e)
@@ -133,10 +132,10 @@ func (l *Learner) accept(now quota.Instant, req *request, e *quota.Event) {
 		l.pacer.falseAlarm = false
 	}
 	covered := l.requestsCovered(req, e)
-	if l.pacer.hasBeenBlocked {
+	if l.pacer.blockages > 0 {
 		covered = noCount // there is a limit that neither the counts nor the user have told of
 	} else if len(l.Documented) > 0 || l.statedConcurrency > 0 {
-		l.rampIsOff = true
+		l.ramp.isOff = true
 	}
 	l.ramp.accept(now.Sub(req.sentAt), l.requests.unanswered+1, covered)
 }
@@ -199,9 +198,10 @@ func (l *Learner) setBack(now quota.Instant, req *request, c *quota.Claim, e *qu
 		}
 		isOnlyEvidence := !l.pacer.hasBeenServed && l.requests.unanswered == 0
 		s.conclusive = namesWait || emptyQuota != nil || isOnlyEvidence
-		if l.pacer.setBack(&s, &l.requests) {
+		beganBlockage := l.pacer.setBack(&s, &l.requests)
+		if beganBlockage {
 			l.rampBeforeBlockage = l.ramp
-			l.restartRamp()
+			l.ramp = newRamp()
 			l.pacedQuota = emptyQuota
 		}
 	}

@@ -161,7 +161,7 @@ func (w *window) correctGuess(o *observation, spentAt quota.Instant) bool {
 	return true
 }
 
-// returnTime returns when what was spent at spentAt comes back, or Forever if nothing tells.
+// returnTime returns when what was spent at spentAt comes back, or Always if nothing tells.
 // spentAt is Always if it is unknown, as when someone else may have done the spending.
 func (w *window) returnTime(spentAt quota.Instant) quota.Instant {
 	canCount := w.length > 0 && spentAt != quota.Always
@@ -173,5 +173,5 @@ func (w *window) returnTime(spentAt quota.Instant) quota.Instant {
 	case w.hasReset:
 		return w.latestReset()
 	}
-	return quota.Forever
+	return quota.Always
 }
