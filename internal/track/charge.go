@@ -83,13 +83,22 @@ func (q *quotaModel) send(req *request) {
 	q.charges[req.id] = c
 	q.credit.sent += c.cost
 	q.lastSent = max(q.lastSent, req.sentAt)
+	gap := min(clampWait(c.sincePrevious), q.reserveWait)
+	q.reserveWait = min(max(2*gap, firstProbeWait), maxProbeWait)
 }
 
 // arrive records that the server has dealt with a request. A refused request spends nothing.
 func (q *quotaModel) arrive(now quota.Instant, req *request, refused bool) {
 	cost := q.charges[req.id].cost
 	q.credit.arrived += cost
-	if !refused && cost > 0 {
+	if !refused {
+		q.recordSpent(now, req, cost)
+	}
+}
+
+// recordSpent adds some of a request's cost to the history, if that cost is positive.
+func (q *quotaModel) recordSpent(now quota.Instant, req *request, cost int64) {
+	if cost > 0 {
 		// The server had counted the request by the time that a refusal would have come back.
 		countedBy := min(now, req.sentAt.Add(refusalTime))
 		q.spent.add(countedBy, cost)
@@ -98,13 +107,14 @@ func (q *quotaModel) arrive(now quota.Instant, req *request, refused bool) {
 }
 
 // reprice gives a request its exact cost, and returns by how much its charge has risen.
-func (q *quotaModel) reprice(req *request, cost int64) (change int64) {
+func (q *quotaModel) reprice(now quota.Instant, req *request, cost int64) (change int64) {
 	c := &q.charges[req.id]
 	change = clampAmount(cost) - c.cost
 	c.price = price{cost: c.cost + change, stated: true}
 	q.credit.sent += change
 	if !req.inFlight {
 		q.credit.arrived += change
+		q.recordSpent(now, req, change)
 	}
 	return change
 }

@@ -17,6 +17,11 @@ func (q *quotaModel) knowsRefill() bool {
 
 // holdForRefill holds a job until need has probably come back to an empty quota.
 func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
+	refillIsTimed := q.knowsRefill() && !q.refill.isGradual()
+	if q.credit.lowest() < d.reserve && !refillIsTimed {
+		q.holdForReserve(h)
+	}
+
 	hasRetryTime := q.retryAt != quota.Forever && q.lastSent < q.retryAt
 	// Rivals for a gradual quota would all come back at the named time, when there is room for one.
 	wouldRace := q.refill.isGradual() && q.depletion.hasRival
@@ -35,6 +40,19 @@ func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
 		}
 		h.certainUntil(due, q)
 	}
+}
+
+// holdForReserve spaces out the probes of a quota whose count is below the reserve. Elsewhere it is
+// a refusal that corrects a wait which is too short. But the server does not know of the reserve,
+// and accepts every probe until that is gone. So the wait doubles until the count has recovered.
+func (q *quotaModel) holdForReserve(h *hold) {
+	wait := q.reserveWait
+	if q.window.hasReset {
+		wait = min(wait, q.window.likelyLength()) // by then all of the quota can have come back
+	}
+	due := q.lastSent.Add(wait)
+	q.keptUntil = max(q.keptUntil, due)
+	h.firmUntil(due)
 }
 
 // gradualDue returns when to ask an empty gradual quota for need. That is one interval after the

@@ -29,7 +29,7 @@ type hold struct {
 
 // certainUntil extends the certain wait on behalf of a quota, whose model then lasts until t at least.
 func (h *hold) certainUntil(t quota.Instant, q *quotaModel) {
-	q.announcedUntil = max(q.announcedUntil, t)
+	q.keptUntil = max(q.keptUntil, t)
 	if t > h.certain {
 		h.certain = t
 		h.limit = q.asLimit()

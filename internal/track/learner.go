@@ -96,7 +96,8 @@ func (l *Learner) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 
 		d.reserve = clampAmount(l.Reserve(q.reading.Unit))
 		if l.Share < 1 {
-			d.reserve += q.holdForShare(&h, l.shareOf(q.limit), d.cost)
+			forOthers := q.holdForShare(&h, l.shareOf(q.limit), d.cost)
+			d.reserve = max(d.reserve, forOthers)
 		}
 		q.holdJob(&h, &d, l.requests.unanswered)
 		if q == l.pacedQuota && q.hasCreditFor(&d) && !l.pacer.blockage.active {

@@ -48,14 +48,18 @@ type quotaModel struct {
 	// request sent after that has been accepted.
 	retryAt quota.Instant
 
-	// announcedUntil is the end of the longest certain hold since the latest answer.
-	announcedUntil quota.Instant
+	// reserveWait is how long the next probe waits if the count is below the reserve. It is twice
+	// the gap before the latest request, and at most doubles from one request to the next.
+	reserveWait time.Duration
+
+	// keptUntil is the end of the longest hold, since the latest answer, that the model must outlast.
+	keptUntil quota.Instant
 }
 
 func newQuotaModel(name, unit string) *quotaModel {
 	return &quotaModel{
 		reading: quota.Reading{Name: name, Unit: unit}, defaultCost: 1, forecast: newForecast(),
-		heardAt: quota.Always, lastSent: quota.Always, rivalUntil: quota.Always, announcedUntil: quota.Always,
+		heardAt: quota.Always, lastSent: quota.Always, rivalUntil: quota.Always, keptUntil: quota.Always,
 		probeSentAt: quota.Forever, retryAt: quota.Forever,
 	}
 }
@@ -91,7 +95,7 @@ func (q *quotaModel) learn(o *observation) (isCurrent bool) {
 	q.heardAt = o.heardAt
 	q.roundTrip = o.roundTrip()
 	q.wasSlow = !o.refused && q.roundTrip >= refusalTime
-	q.announcedUntil = quota.Always
+	q.keptUntil = quota.Always
 	if o.sentAt >= q.probeSentAt {
 		q.probeSentAt = quota.Forever
 	}
@@ -184,8 +188,9 @@ func (q *quotaModel) refilledAt() quota.Instant {
 
 // lapsesAt returns when the counts become too old to go by. That is never before the end of a
 // certain hold. Jobs may have failed early because of that hold, so no job may start within it.
+// Nor is it before the end of a wait that guards the reserve.
 func (q *quotaModel) lapsesAt() quota.Instant {
-	return max(q.refilledAt().Add(lapseTime), q.announcedUntil)
+	return max(q.refilledAt().Add(lapseTime), q.keptUntil)
 }
 
 func (q *quotaModel) hasLapsed(now quota.Instant) bool { return now >= q.lapsesAt() }

@@ -21,7 +21,7 @@ func (l *Learner) readReport(now quota.Instant, req *request, e *quota.Event) (e
 		l.modelOf(&report.Readings[i], req)
 	}
 	if report.HasConsumed {
-		l.readConsumed(req, report)
+		l.readConsumed(now, req, report)
 	}
 	wasInFlight := req.inFlight
 	l.requests.arrive(req)
@@ -130,13 +130,13 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 }
 
 // readConsumed replaces what a request was charged with the cost that the server states.
-func (l *Learner) readConsumed(req *request, report *quota.Report) {
+func (l *Learner) readConsumed(now quota.Instant, req *request, report *quota.Report) {
 	l.consumed, l.hasConsumed = report.Consumed, true
 	for _, q := range l.models {
 		if report.ConsumedUnit == "" || quota.SameUnit(report.ConsumedUnit, q.reading.Unit) {
 			// One free request is no reason to think that the next will be free.
 			q.defaultCost = max(clampAmount(report.Consumed), 1)
-			q.reprice(req, report.Consumed)
+			q.reprice(now, req, report.Consumed)
 		}
 	}
 }

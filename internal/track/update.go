@@ -22,7 +22,7 @@ func (l *Learner) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool
 		}
 		return false
 	case quota.Settled:
-		return l.settle(req, e.Actual)
+		return l.settle(now, req, e.Actual)
 	case quota.Observed:
 		l.observe(now, req, c, e)
 		return true
@@ -67,20 +67,20 @@ func (l *Learner) arriveWithoutCounts(now quota.Instant, req *request) {
 }
 
 // settle replaces what a job was charged with its actual cost, and reports whether that frees credit.
-func (l *Learner) settle(req *request, actual quota.Cost) (freed bool) {
+func (l *Learner) settle(now quota.Instant, req *request, actual quota.Cost) (freed bool) {
 	req.costs = admit.WithCost(req.costs, actual)
 	for _, q := range l.models {
 		if !quota.SameUnit(q.reading.Unit, actual.Unit) {
 			continue
 		}
 		if req.inFlight {
-			change := q.reprice(req, actual.N)
+			change := q.reprice(now, req, actual.N)
 			freed = freed || change < 0
 		} else if actual.N > q.charges[req.id].cost {
 			// After the answer, only the server can say whether it gave anything back, so the
 			// charge can only rise. The extra counts as an arrival of its own, with no counts.
 			l.requests.arrivals++
-			extra := q.reprice(req, actual.N)
+			extra := q.reprice(now, req, actual.N)
 			q.credit.addUnreported(extra, l.requests.arrivals)
 		}
 	}
