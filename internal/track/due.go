@@ -16,7 +16,12 @@ func (q *quotaModel) knowsRefill() bool {
 }
 
 // holdForRefill holds a job until need has probably come back to an empty quota.
-func (q *quotaModel) holdForRefill(h *hold, c *quota.Claim, need, reserve int64) {
+func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
+	refillIsTimed := q.knowsRefill() && !q.refill.isGradual()
+	if q.credit.lowest() < d.reserve && !refillIsTimed {
+		q.holdForReserve(h)
+	}
+
 	hasRetryTime := q.retryAt != quota.Forever && q.lastSent < q.retryAt
 	// Rivals for a gradual quota would all come back at the named time, when there is room for one.
 	wouldRace := q.refill.isGradual() && q.depletion.hasRival
@@ -24,10 +29,10 @@ func (q *quotaModel) holdForRefill(h *hold, c *quota.Claim, need, reserve int64)
 	case hasRetryTime && !wouldRace:
 		h.certainUntil(q.retryAt, q)
 	case q.refill.isGradual():
-		h.firmUntil(q.gradualDue(need, reserve))
+		h.firmUntil(q.gradualDue(need, d.reserve))
 	case q.knowsRefill():
-		due := q.windowDue(need, reserve)
-		if c.LastCall != quota.Forever && isWorthARefusal(q.roundTrip, q.window.likelyLength()) {
+		due := q.windowDue(need, d.reserve)
+		if d.claim.LastCall != quota.Forever && isWorthARefusal(q.roundTrip, q.window.likelyLength()) {
 			// due is counted from our answers, but the server may have counted the requests a round
 			// trip sooner. That last round trip is only a guess, so a job that is short of time skips it.
 			h.guessUntil(due)
@@ -35,6 +40,19 @@ func (q *quotaModel) holdForRefill(h *hold, c *quota.Claim, need, reserve int64)
 		}
 		h.certainUntil(due, q)
 	}
+}
+
+// holdForReserve spaces out the probes of a quota whose count is below the reserve. Elsewhere it is
+// a refusal that corrects a wait which is too short. But the server does not know of the reserve,
+// and accepts every probe until that is gone. So the wait doubles until the count has recovered.
+func (q *quotaModel) holdForReserve(h *hold) {
+	wait := q.reserveWait
+	if q.window.hasReset {
+		wait = min(wait, q.window.likelyLength()) // by then all of the quota can have come back
+	}
+	due := q.lastSent.Add(wait)
+	q.keptUntil = max(q.keptUntil, due)
+	h.firmUntil(due)
 }
 
 // gradualDue returns when to ask an empty gradual quota for need. That is one interval after the
@@ -83,14 +101,10 @@ func (q *quotaModel) windowDue(need, reserve int64) quota.Instant {
 	}
 	// Estimates that are too low would make our history reach back into the previous window.
 	spentAt = max(spentAt, q.forecast.windowOpenedBy)
-	due := w.returnTime(spentAt)
-	if due == quota.Forever {
-		return q.heardAt.Add(refusalTime)
-	}
-
-	due = due.Add(q.slidingAllowance(need))
-	if due <= q.heardAt && w.latestReset() <= q.heardAt {
-		// The quota was empty after its stated reset, so that reset says nothing of the refill.
+	due := w.returnTime(spentAt).Add(q.slidingAllowance(need))
+	resetIsAhead := w.hasReset && w.latestReset() > q.heardAt
+	if due <= q.heardAt && !resetIsAhead {
+		// The quota was still empty when it should have refilled, so nothing tells when it will.
 		return q.heardAt.Add(refusalTime)
 	}
 	return due

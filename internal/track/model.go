@@ -7,10 +7,11 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// quotaModel is what the learner knows about one quota that the server reports. This file keeps
-// it up to date, and hold.go and due.go use it to decide how long a job waits.
+// quotaModel is what the learner knows about one quota that the server reports. charge.go tells
+// it of requests, and this file of their answers. hold.go and due.go use it to decide how long a
+// job waits.
 type quotaModel struct {
-	reading      quota.Reading // the most recent one, for State
+	reading      quota.Reading // the one that State shows
 	lastReported uint64        // the latest arrival whose answer had a reading of this quota
 
 	// hasCounts means that some reading has told how much is left. Until then the model holds no job.
@@ -47,114 +48,20 @@ type quotaModel struct {
 	// request sent after that has been accepted.
 	retryAt quota.Instant
 
-	// announcedUntil is the end of the longest certain hold since the latest answer.
-	announcedUntil quota.Instant
-}
+	// reserveWait is how long the next probe waits if the count is below the reserve. It is twice
+	// the gap before the latest request, and at most doubles from one request to the next.
+	reserveWait time.Duration
 
-// charge is what one request costs one quota, and how that quota stood when the request left.
-type charge struct {
-	cost     int64
-	stated   bool  // the job or the server stated the cost, so it is exact
-	estimate int64 // the estimate that cost was worked out from, or 0 if there was none
-
-	arrivedBefore int64         // the total cost of the requests that had arrived
-	lowestBefore  int64         // the lowest recent count, or noCount
-	withoutCredit bool          // there were counts, and the credit did not cover the request
-	alone         bool          // no other request was in flight
-	sincePrevious time.Duration // the time since the previous request left
-
-	// These are for the forecast.
-	number     uint64 // the request's number there
-	open       int64  // its part of refunds.open, which is 0 once it has ended
-	openBefore int64  // refunds.open when it left
+	// keptUntil is the end of the longest hold, since the latest answer, that the model must outlast.
+	keptUntil quota.Instant
 }
 
 func newQuotaModel(name, unit string) *quotaModel {
 	return &quotaModel{
 		reading: quota.Reading{Name: name, Unit: unit}, defaultCost: 1, forecast: newForecast(),
-		heardAt: quota.Always, lastSent: quota.Always, rivalUntil: quota.Always, announcedUntil: quota.Always,
+		heardAt: quota.Always, lastSent: quota.Always, rivalUntil: quota.Always, keptUntil: quota.Always,
 		probeSentAt: quota.Forever, retryAt: quota.Forever,
 	}
-}
-
-// price returns what a job with those costs is charged. It sets only cost, stated and estimate.
-func (q *quotaModel) price(costs []quota.Cost) charge {
-	for _, cost := range costs {
-		if !quota.SameUnit(cost.Unit, q.reading.Unit) {
-			continue
-		}
-		n := clampAmount(cost.N)
-		if !cost.Estimated || n == 0 {
-			return charge{cost: n, stated: true}
-		}
-		likely := n
-		if q.forecast.isCalibrated() {
-			likely = q.forecast.calibration.correct(n)
-		}
-		if q.limit > 0 {
-			likely = min(likely, q.limit) // an estimate must never be the reason that a job cannot run
-		}
-		return charge{cost: likely, estimate: n}
-	}
-	return charge{cost: q.defaultCost}
-}
-
-// usesForecast reports whether a job with that price is held by the forecast, and not by the credit.
-func (q *quotaModel) usesForecast(price *charge) bool {
-	return price.estimate > 0 && q.forecast.isCalibrated()
-}
-
-// send charges a request that is leaving.
-func (q *quotaModel) send(req *request) {
-	for len(q.charges) <= req.id {
-		q.charges = append(q.charges, charge{})
-	}
-	c := q.price(req.costs)
-	c.arrivedBefore = q.credit.arrived
-	c.lowestBefore = q.credit.lowest()
-	if req.adopted {
-		c.lowestBefore = noCount // it left before the counts that we have now
-	}
-	c.alone = q.credit.inFlight() == 0
-	c.sincePrevious = req.sentAt.Sub(q.lastSent)
-	c.withoutCredit = c.lowestBefore != noCount && q.credit.left() < q.depletion.need(c.cost, c.stated)
-	if c.withoutCredit {
-		q.probeSentAt = min(q.probeSentAt, req.sentAt)
-	}
-
-	c.number = q.forecast.send(req.sentAt, &c)
-	q.forecast.closeRequest(req.sentAt, &q.charges[req.id]) // a job's next request ends its previous one
-	q.forecast.openRequest(&c)
-
-	q.charges[req.id] = c
-	q.credit.sent += c.cost
-	q.lastSent = max(q.lastSent, req.sentAt)
-}
-
-// arrive records that the server has dealt with a request. A refused request spends nothing.
-func (q *quotaModel) arrive(now quota.Instant, req *request, refused bool) {
-	cost := q.charges[req.id].cost
-	q.credit.arrived += cost
-	if !refused && cost > 0 {
-		// The server had counted the request by the time that a refusal would have come back.
-		countedBy := min(now, req.sentAt.Add(refusalTime))
-		q.spent.add(countedBy, cost)
-		q.spent.keepLast(q.limit)
-	}
-}
-
-// reprice gives a request its exact cost, and returns by how much its charge has risen.
-func (q *quotaModel) reprice(req *request, cost int64) (change int64) {
-	c := &q.charges[req.id]
-	change = clampAmount(cost) - c.cost
-	c.cost += change
-	c.stated = true
-	c.estimate = 0
-	q.credit.sent += change
-	if !req.inFlight {
-		q.credit.arrived += change
-	}
-	return change
 }
 
 // learn takes in an observation, and reports whether its count is now the one to go by. The order
@@ -188,7 +95,7 @@ func (q *quotaModel) learn(o *observation) (isCurrent bool) {
 	q.heardAt = o.heardAt
 	q.roundTrip = o.roundTrip()
 	q.wasSlow = !o.refused && q.roundTrip >= refusalTime
-	q.announcedUntil = quota.Always
+	q.keptUntil = quota.Always
 	if o.sentAt >= q.probeSentAt {
 		q.probeSentAt = quota.Forever
 	}
@@ -256,7 +163,7 @@ func (q *quotaModel) watchForRivals(o *observation, position windowPosition) {
 	refillTaken := q.refill.isGradual() && o.withoutCredit && o.left < o.cost && waitedLong
 
 	// An estimate that was too low has the same effects as a rival, so a forecast proves none.
-	if (creditTaken || refillTaken) && !q.usesForecast(&o.charge) {
+	if (creditTaken || refillTaken) && !q.usesForecast(o.price) {
 		q.rivalUntil = o.heardAt.Add(max(rivalWindows*q.window.likelyLength(), lapseTime))
 	}
 	q.depletion.hasRival = o.heardAt < q.rivalUntil
@@ -281,8 +188,9 @@ func (q *quotaModel) refilledAt() quota.Instant {
 
 // lapsesAt returns when the counts become too old to go by. That is never before the end of a
 // certain hold. Jobs may have failed early because of that hold, so no job may start within it.
+// Nor is it before the end of a wait that guards the reserve.
 func (q *quotaModel) lapsesAt() quota.Instant {
-	return max(q.refilledAt().Add(lapseTime), q.announcedUntil)
+	return max(q.refilledAt().Add(lapseTime), q.keptUntil)
 }
 
 func (q *quotaModel) hasLapsed(now quota.Instant) bool { return now >= q.lapsesAt() }
