@@ -100,7 +100,11 @@ func (o *outcome) readResponse(c *config, resp *http.Response) {
 	o.report = c.parser.ParseResponse(resp, o.parsedAt)
 	interpretStatus(resp.StatusCode, &o.report)
 	if c.inspect != nil {
+		wasThrottled := o.report.Throttled
 		peekBody(resp, func() { c.inspect(resp, &o.report) })
+		if o.report.Throttled && !wasThrottled {
+			o.report.Repeatable = true // the inspector vouches that the server did not act, even if this is a 502
+		}
 	}
 
 	o.status = resp.StatusCode

@@ -63,14 +63,14 @@ func (d *directory) decideRetryLocked(r *requestState, o *outcome) retryDecision
 }
 
 // decideIsolatedRetryLocked is decideRetryLocked for a setback that the server itself has
-// isolated. No tracker holds such a request, so its backoff must cover any named wait.
+// isolated. It counts against no scope but the request's own.
 func (d *directory) decideIsolatedRetryLocked(r *requestState, o *outcome) retryDecision {
 	r.own.streak.add(r, o)
 	timeLeft := min(giveUpAfter, d.maxWait) - o.received.Sub(r.own.streak.began)
 	if o.wait() > timeLeft {
 		return noRetry
 	}
-	return retryDecision{retry: true, backoff: max(o.wait(), r.backoff(o, timeLeft)), stepBack: true}
+	return retryDecision{retry: true, backoff: r.backoff(o, timeLeft), stepBack: true}
 }
 
 // detectForbidden turns a 403 that looks like a refusal into a final response, if it has gone
@@ -141,16 +141,17 @@ func (r *requestState) aloneInOutage(o *outcome) bool {
 // The wait grows with the time spent failing, and not with the number of attempts as a
 // [quota.Backoff] does. So it starts small again whenever the streak's failingSince is reset.
 func (r *requestState) backoff(o *outcome, timeLeft time.Duration) time.Duration {
-	if o.wait() > 0 || o.exhausted() {
-		return 0 // its tracker knows how long to hold it
-	}
-	wait := firstBackoff
-	if o.report.Isolated {
+	switch {
+	case o.report.Isolated && o.wait() > 0:
+		return o.wait() // no tracker holds it
+	case o.report.Isolated:
 		failingFor := o.received.Sub(r.own.streak.failingSince)
 		longest := min(timeLeft+firstBackoff, max(r.account.longestStreak, giveUpAfter))
-		wait = min(max(firstBackoff, backoffGrowth*failingFor), longest)
+		return quota.Jitter(min(max(firstBackoff, backoffGrowth*failingFor), longest))
+	case o.wait() > 0, o.exhausted():
+		return 0 // its tracker knows how long to hold it
 	}
-	return quota.Jitter(wait)
+	return quota.Jitter(firstBackoff)
 }
 
 // safeToRepeat reports whether sending a request again cannot make the server act twice.

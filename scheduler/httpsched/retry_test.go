@@ -270,3 +270,18 @@ func TestBodyThatCannotBeHadAgainLeavesTheRefusal(t *testing.T) {
 		assert.Equal(t, "later", body)
 	})
 }
+
+func TestInspectorsRefusalOfAPOSTIsSentAgainWhateverItsStatus(t *testing.T) {
+	for _, status := range []int{200, 400, 500, 502, 504} {
+		bubble(t, fmt.Sprint(status), func(t *testing.T) {
+			r := newRig(t, script(reply(status, "", "Slow-Down", "yes")),
+				httpsched.WithInspector(func(resp *http.Response, report *quota.Report) {
+					report.Throttled = resp.Header.Get("Slow-Down") != ""
+				}))
+			got, _, err := r.attempt(order(1))
+			require.NoError(t, err)
+			assert.Equal(t, 200, got)
+			assert.Len(t, r.sent("/"), 2)
+		})
+	}
+}

@@ -271,6 +271,19 @@ func TestLockedObjectHoldsOnlyItsOwnRequests(t *testing.T) {
 	})
 }
 
+func TestLockedObjectWithAnEmptyQuotaStillBacksOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lockedAndEmpty := func() *http.Response {
+			resp := lockTimeout()
+			resp.Header.Set("X-RateLimit-Remaining", "0")
+			return resp
+		}
+		r := newRig(t, refusing(lockedAndEmpty, before(20*time.Second)))
+		r.complete(order(1))
+		assert.LessOrEqual(t, len(r.sent("/")), 15)
+	})
+}
+
 func TestOwnSigns(t *testing.T) {
 	code := func(matches string) []hdr.Clue { return []hdr.Clue{{Field: "fault.code", Matches: matches}} }
 	own := httpsched.WithParser(hdr.NewParser().WithSigns(
