@@ -49,7 +49,6 @@ type account struct {
 	unevenCosts bool // its buckets share a vendor's limit in which some requests cost more than others
 	concurrent  bool // it has had several requests under way at once
 
-	counted         bool    // one of its responses has had counts
 	uncountedBucket *bucket // for routes that have no counts, where others have; made on demand
 	probes          probes
 

@@ -78,8 +78,8 @@ func (d *directory) assignByCountsLocked(r *requestState, o *outcome) {
 	if r.group.bucket == nil {
 		d.setBucketLocked(r.group, b)
 	}
-	if !account.counted {
-		account.counted = true
+	if !account.all.counted {
+		account.all.counted = true
 		d.setBucketLocked(&account.all, b)
 	}
 }
@@ -88,15 +88,13 @@ func (d *directory) assignByCountsLocked(r *requestState, o *outcome) {
 // one is outside their quota, and moves to the account's bucket for such routes.
 func (d *directory) assignUncountedLocked(r *requestState, o *outcome) {
 	account, route := r.account, r.route
-	if !account.counted || route.counted || route.confirmed {
+	if !account.all.counted || route.counted || route.confirmed {
 		return
 	}
-	switch {
-	case account.uncountedBucket != nil:
-	case d.shared != nil:
+	if d.shared != nil {
 		account.uncountedBucket = d.bucketByIDLocked(account, uncountedKey)
-	default:
-		account.uncountedBucket = d.newLocalBucketLocked()
+	} else if account.uncountedBucket == nil {
+		account.uncountedBucket = newLocalBucket()
 	}
 	account.probes.noteResult(route, false, o)
 	route.confirmed = true
@@ -133,7 +131,7 @@ func (d *directory) bucketForSampleLocked(r *requestState, o *outcome, s *sample
 	case d.shared != nil:
 		b = d.sharedCountedBucketLocked(r.account, s)
 	case current.sample != nil, current == r.account.uncountedBucket:
-		b = d.newLocalBucketLocked()
+		b = newLocalBucket()
 	}
 	d.addCandidateLocked(key, b)
 	return b

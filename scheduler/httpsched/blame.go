@@ -63,7 +63,7 @@ func (d *directory) blameNamedWaitLocked(r *requestState, o *outcome, b *bucket)
 		d.blameBucketLocked(r, b)
 	case !isLimit && o.hasCounts() && r.url.streak.count == 1:
 		// The counts show that the quota is not spent, so something about this request was refused.
-		d.quarantineLocked(&r.own, b)
+		d.quarantineLocked(r, &r.own)
 	case b.justServed(r):
 		// The URL itself is sound, so a quota has run out.
 		d.blameBucketLocked(r, b)
@@ -71,12 +71,12 @@ func (d *directory) blameNamedWaitLocked(r *requestState, o *outcome, b *bucket)
 		// Nothing suggests that another URL would fare better, and a mistake costs little.
 		d.blameBucketLocked(r, b)
 	case mayBlameRoute && routeKeepsFailing:
-		d.quarantineLocked(r.route, b)
+		d.quarantineLocked(r, r.route)
 	case !isLimit:
-		d.quarantineLocked(r.url, b)
+		d.quarantineLocked(r, r.url)
 	case mayBlameRoute && b.limitEvidence.allWithin(r.route):
 		// There is a limit, but only this route has met it. Its refusals now count as one.
-		d.quarantineLocked(r.route, b)
+		d.quarantineLocked(r, r.route)
 		b.limitEvidence.weight = 1
 	default:
 		if b.served {
@@ -87,14 +87,15 @@ func (d *directory) blameNamedWaitLocked(r *requestState, o *outcome, b *bucket)
 	}
 }
 
-// quarantineLocked moves a scope from b to a bucket of its own, so that its setbacks hold back
-// no other request. Unless a strike shows that the scope is really at fault, b remembers it,
-// in order to take it back if the blame widens.
-func (d *directory) quarantineLocked(s *scope, b *bucket) {
-	d.setBucketLocked(s, d.newBucketForLocked(s))
+// quarantineLocked moves one of a request's scopes to a bucket of its own, so that its setbacks
+// hold back no other request. Unless a strike shows that the scope is really at fault, the
+// route's bucket remembers it, in order to take it back if the blame widens.
+func (d *directory) quarantineLocked(r *requestState, s *scope) {
+	evidence := &r.routeBucket().limitEvidence // before the route itself may move
+	d.setBucketLocked(s, d.newBucketForLocked(r.account, s))
 	s.quarantined = true
-	if s.streak.strikes == 0 && b.limitEvidence.weight > 0 {
-		b.limitEvidence.quarantined = append(b.limitEvidence.quarantined, s)
+	if s.streak.strikes == 0 && evidence.weight > 0 {
+		evidence.quarantined = append(evidence.quarantined, s)
 	}
 }
 
@@ -124,8 +125,8 @@ func (d *directory) noteServedLocked(r *requestState, o *outcome) {
 	r.route.latency.add(o.received.Sub(o.sent))
 	account.host.noteServed()
 	account.probes.noteServed()
-	if account.waitsHoldBucket(o.received) && account.strayEvidence.addGoodOutcome(o) {
-		account.strayRefusals++
+	if account.waitsHoldBucket(o.received) {
+		account.strayRefusals += account.strayEvidence.addGoodOutcome(o)
 	}
 	account.noteRecovery(o.received, &r.own.streak)
 

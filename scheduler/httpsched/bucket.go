@@ -2,11 +2,17 @@ package httpsched
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"time"
 )
 
-// maxBucketName is how many characters of a server's name for a bucket are kept.
-const maxBucketName = 128
+const (
+	// maxBucketName is how many characters of a server's name for a bucket are kept.
+	maxBucketName = 128
+
+	// localPrefix begins the key of a bucket that only this process knows.
+	localPrefix = "unnamed "
+)
 
 // bucket is a queue with a tracker, for requests that are believed to draw on one quota. The
 // queue and the tracker are in the scheduler, under key. This is what the directory knows of them.
@@ -42,6 +48,12 @@ type bucket struct {
 // with a key of ours.
 func newNamedBucket(name string) *bucket {
 	return &bucket{key: fmt.Sprintf("%.*q", maxBucketName, name), named: true}
+}
+
+// newLocalBucket returns a bucket that only this process knows. Its key is random, so it does not
+// inherit the state that an earlier process saved for the bucket of some other route.
+func newLocalBucket() *bucket {
+	return &bucket{key: fmt.Sprintf("%s%08x", localPrefix, rand.Uint32())}
 }
 
 // setSpent records whether the quota has run out. One resource's quota says nothing of the others'.

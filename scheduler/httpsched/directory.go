@@ -1,8 +1,6 @@
 package httpsched
 
 import (
-	"fmt"
-	"iter"
 	"strings"
 	"sync"
 	"time"
@@ -32,7 +30,7 @@ type directory struct {
 	// build a bucket's policy. It never runs the user's WithPolicyPerKey function, because a
 	// request is moved only within an account whose policy already exists.
 	mu       sync.Mutex
-	serial   uint64 // tells apart the scopes of single requests, and unnamed buckets
+	serial   uint64 // tells apart the scopes of single requests
 	hosts    *simplelru.LRU[string, *host]
 	accounts *simplelru.LRU[accountKey, *account]
 	scopes   *simplelru.LRU[scopeKey, *scope]          // keeps scopes that have no request under way
@@ -73,12 +71,11 @@ func newCache[K comparable, V any]() *simplelru.LRU[K, V] {
 
 // enter registers a request, and points r.movable at the bucket where it should wait.
 func (d *directory) enter(r *requestState, c credentials) {
-	owner := c.identity(fastHash)
 	r.began = time.Now()
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	account := d.accountOfLocked(r, c, owner)
+	account := d.accountOfLocked(r, c)
 	d.findScopesLocked(r, account)
 	r.expectedLatency = r.route.latency.upperEstimate()
 	if r.signature.Life > 0 {
@@ -93,9 +90,7 @@ func (d *directory) enter(r *requestState, c credentials) {
 	r.movable = scheduler.NewMovable(target)
 	r.movable.Estimate(r.plan.Costs...)
 	r.url.markBusy(&r.own) // only now that it has a movable, since busy requests may be moved
-	if b := r.own.currentBucket(); !r.hasUserTarget() && r.began.Before(b.closedUntil) {
-		r.movable.Cancel(b.closedErr)
-	}
+	r.failIfClosed(r.began)
 }
 
 // record takes in the outcome of an attempt, and says whether to try again. It moves the
@@ -151,14 +146,13 @@ func (d *directory) leave(r *requestState) {
 }
 
 // accountOfLocked gives a request its plan, and returns the account that the plan puts it in.
-// owner is c's identity, which the caller works out before it takes the lock.
-func (d *directory) accountOfLocked(r *requestState, c credentials, owner identity) *account {
+func (d *directory) accountOfLocked(r *requestState, c credentials) *account {
 	d.planLocked(r)
 	if kind := r.plan.Kind; kind != nil && kind.Partition != "" {
 		c.partition = kind.Partition
-		owner = c.identity(fastHash)
+		c.owner = c.identity(fastHash)
 	}
-	return d.accountLocked(owner, r.plan.Quota, c.label)
+	return d.accountLocked(c.owner, r.plan.Quota, c.label)
 }
 
 // accountLocked finds or makes an account. label is slow, so it is called only for a new one.
@@ -179,7 +173,7 @@ func (d *directory) accountLocked(owner identity, vendorQuota string, label func
 	}
 	if d.shared != nil {
 		a.shared = d.shared.newAccount(a.label, vendorQuota)
-		d.shared.buckets.Add(sharedBucketKey{&a.all, bucketID(a.all.bucket.key)}, a.all.bucket)
+		d.shared.buckets.Add(sharedBucketKey{a, bucketID(a.all.bucket.key)}, a.all.bucket)
 	}
 	d.accounts.Add(accountKey{owner, vendorQuota}, a)
 	return a
@@ -229,27 +223,6 @@ func (d *directory) leaveScopesLocked(r *requestState) {
 	}
 }
 
-// unnamedPrefix begins the key of a bucket that only this process knows.
-const unnamedPrefix = "unnamed "
-
-// newLocalBucketLocked returns a bucket with a random key. The key cannot clash with a server's
-// name for a bucket, since those are quoted. Being random, it also does not inherit the state
-// that an earlier process saved for the bucket of some other route.
-func (d *directory) newLocalBucketLocked() *bucket {
-	d.serial++
-	random := uint32(hasher{}.extend(d.serial, ""))
-	return &bucket{key: fmt.Sprintf("%s%08x", unnamedPrefix, random)}
-}
-
-// newBucketForLocked returns a new bucket for a scope that is to be probed or quarantined. A
-// fleet shares it, unless the scope is a single request.
-func (d *directory) newBucketForLocked(s *scope) *bucket {
-	if d.shared == nil || s.request != nil {
-		return d.newLocalBucketLocked()
-	}
-	return d.newSharedBucketForLocked(s)
-}
-
 // setBucketLocked gives a scope a bucket, ends its quarantine, and moves its requests. With a
 // nil bucket, the scope goes back to using its parent's.
 func (d *directory) setBucketLocked(s *scope, b *bucket) {
@@ -257,15 +230,15 @@ func (d *directory) setBucketLocked(s *scope, b *bucket) {
 	s.bucket = b
 	s.quarantined = false
 	if s.currentBucket() != before {
-		d.moveLocked(s.followers())
+		d.moveLocked(s.requests())
 	}
 }
 
-// moveLocked takes requests to where they now belong in the scheduler. Those with the same
-// destination move in one call, which keeps them in order.
-func (d *directory) moveLocked(requests iter.Seq[*requestState]) {
+// moveLocked takes requests to where they now belong in the scheduler. One that is there already
+// keeps its place. Those with the same destination move in one call, which keeps them in order.
+func (d *directory) moveLocked(requests []*requestState) {
 	moves := map[address][]*scheduler.Movable{}
-	for r := range requests {
+	for _, r := range requests {
 		if !r.hasUserTarget() {
 			to := r.address()
 			moves[to] = append(moves[to], r.movable)

@@ -44,10 +44,12 @@
 //
 // How requests are grouped:
 //
-//   - An account is one credential at one host.
+//   - An account is one credential at one host. Its label is its key in the scheduler.
 //   - A scope is a set of an account's requests. Scopes nest, as the example below shows.
 //   - A bucket is a queue with a tracker, for requests that are believed to share a quota.
 //     A request waits in the bucket of the narrowest of its scopes that has one.
+//   - A scope is busy while it has a request under way: one that is queued, in flight or
+//     backing off.
 //   - The directory holds a transport's accounts, scopes and buckets, under one lock.
 //
 // These are the scopes of GET /users/42?page=2, from the widest to the narrowest:

@@ -23,33 +23,26 @@ var (
 	errGivenUp = errors.New("the server has served no request for too long")
 )
 
-// expiredError is ErrSignatureExpired, together with the error that ended the wait in the queue.
-type expiredError struct{ queueErr error }
+// expiredError wraps an error that matches ErrSignatureExpired.
+type expiredError struct{ error }
 
-func (e expiredError) Error() string   { return ErrSignatureExpired.Error() + ": " + e.queueErr.Error() }
-func (e expiredError) Unwrap() []error { return []error{ErrSignatureExpired, e.queueErr} }
+func (e expiredError) Unwrap() error { return e.error }
 
 // RetryableError tells AWS's SDK, if its retries are on, to sign the request again.
 func (expiredError) RetryableError() bool { return true }
 
-// retryTimeoutError is the error of a request whose last attempt got no response, and whose
-// time ran out before the next could start.
-type retryTimeoutError struct{ queueErr, attemptErr error }
+// timeoutError wraps the reason why a request has run out of time. Like the scheduler's errors
+// for that, it matches [context.DeadlineExceeded], and net/http takes it for a timeout.
+type timeoutError struct{ error }
 
-func (e retryTimeoutError) Unwrap() []error { return []error{e.queueErr, e.attemptErr} }
-func (retryTimeoutError) Timeout() bool     { return true }
+func (e timeoutError) Unwrap() []error { return []error{context.DeadlineExceeded, e.error} }
+func (timeoutError) Timeout() bool     { return true }
 
-func (e retryTimeoutError) Error() string {
-	return fmt.Sprintf("%v; the last attempt failed with: %v", e.queueErr, e.attemptErr)
+// tooLateError returns the error of a request that the transport itself fails, because it would
+// have to wait too long.
+func tooLateError(limited *policy.LimitedError) error {
+	return timeoutError{fmt.Errorf("cannot start in time: %w", limited)}
 }
-
-// tooLateError is the error of a request that the transport itself fails, because it would
-// have to wait too long. It matches the same errors as the scheduler's would.
-type tooLateError struct{ limited *policy.LimitedError }
-
-func (e tooLateError) Error() string   { return "cannot start in time: " + e.limited.Error() }
-func (e tooLateError) Unwrap() []error { return []error{context.DeadlineExceeded, e.limited} }
-func (tooLateError) Timeout() bool     { return true }
 
 // redactedError stands for a base transport's error in statistics and logs. It leaves out
 // that error's text, which may hold a URL or a credential.

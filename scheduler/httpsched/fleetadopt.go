@@ -23,9 +23,8 @@ func (d *directory) readFleet(ctx context.Context, r *requestState, c credential
 		vendorMap.Refresh(ctx)
 		d.adoptVendors(r, vendorMap)
 	}
-	owner := c.identity(fastHash)
 	d.mu.Lock()
-	entries := d.accountOfLocked(r, c, owner).shared.entries
+	entries := d.accountOfLocked(r, c).shared.entries
 	d.mu.Unlock()
 	entries.Refresh(ctx)
 }
@@ -169,9 +168,6 @@ func (d *directory) adoptAssignmentLocked(a *account, s *scope, text string) {
 	b.perResource = b.perResource || assigned.PerResource
 	s.counted = s.counted || assigned.Counted
 	s.confirmed = assigned.Confirmed
-	if s == &a.all && assigned.Counted {
-		a.counted = true
-	}
 	a.probes.end(s) // another member has found out what a probe would
 	d.setBucketLocked(s, b)
 }

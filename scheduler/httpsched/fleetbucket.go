@@ -38,21 +38,18 @@ func bucketID(key string) string {
 	return fmt.Sprintf("%s%016x%s", namedPrefix, stableHash(key[:end]), key[end:])
 }
 
-// isLocalKey reports whether a bucket's key means nothing to other processes.
-func isLocalKey(key string) bool { return strings.HasPrefix(key, unnamedPrefix) }
-
 // sharedBucketKey finds a bucket by its id.
 type sharedBucketKey struct {
-	all *scope // stands for the account
-	id  string
+	account *account
+	id      string
 }
 
 // bucketByIDLocked finds or makes the bucket of an account that has an id.
 func (d *directory) bucketByIDLocked(a *account, id string) *bucket {
-	b, known := d.shared.buckets.Get(sharedBucketKey{&a.all, id})
+	b, known := d.shared.buckets.Get(sharedBucketKey{a, id})
 	if !known {
 		b = &bucket{key: id, named: strings.HasPrefix(id, namedPrefix)}
-		d.shared.buckets.Add(sharedBucketKey{&a.all, id}, b)
+		d.shared.buckets.Add(sharedBucketKey{a, id}, b)
 	}
 	return b
 }
@@ -63,7 +60,7 @@ func (d *directory) sharedNamedBucketLocked(a *account, key string) *bucket {
 	b := d.bucketByIDLocked(a, bucketID(key))
 	if b.key != key {
 		b.key = key
-		d.moveLocked(a.all.requestsIn(b))
+		d.moveLocked(a.all.requests())
 	}
 	return b
 }
@@ -80,14 +77,14 @@ func (d *directory) sharedCountedBucketLocked(a *account, s *sample) *bucket {
 	return d.bucketByIDLocked(a, id+" "+splitHash(s.route))
 }
 
-// newSharedBucketForLocked returns a new bucket for a scope that leaves its present one.
-func (d *directory) newSharedBucketForLocked(s *scope) *bucket {
-	all := s
-	for all.parent != nil {
-		all = all.parent
+// newBucketForLocked returns a new bucket for a scope that is to be probed or quarantined. A
+// fleet shares it, unless the scope is a single request.
+func (d *directory) newBucketForLocked(a *account, s *scope) *bucket {
+	if d.shared == nil || s.request != nil {
+		return newLocalBucket()
 	}
 	b := &bucket{key: scopePrefix + splitHash(s)}
-	d.shared.buckets.Add(sharedBucketKey{all, b.key}, b)
+	d.shared.buckets.Add(sharedBucketKey{a, b.key}, b)
 	return b
 }
 

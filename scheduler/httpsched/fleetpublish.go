@@ -109,22 +109,17 @@ func (r *requestState) withdrawQuarantine(s *scope) {
 // publishAssignment writes which bucket a scope is in, if this member has moved it or its entry
 // is about to expire. The bucket of a probe or a quarantine is only temporary, and is left out.
 func (r *requestState) publishAssignment(s *scope, o *outcome) {
-	account := r.account
 	if s.bucket == nil || s.quarantined || s.probedFrom != nil {
 		return
 	}
-	counted := s.counted
-	if s == &account.all {
-		if s.bucket.key == defaultKey {
-			return // every member starts with that
-		}
-		counted = counted || account.counted
+	if s == &r.account.all && s.bucket.key == defaultKey {
+		return // every member starts with that
 	}
 	text := encode(assignment{
-		Bucket: bucketID(s.bucket.key), PerResource: s.bucket.perResource, Counted: counted, Confirmed: s.confirmed,
+		Bucket: bucketID(s.bucket.key), PerResource: s.bucket.perResource, Counted: s.counted, Confirmed: s.confirmed,
 	})
 
-	entries, field := account.shared.entries, assignmentField+s.id()
+	entries, field := r.account.shared.entries, assignmentField+s.id()
 	entry, found := entries.Get(field)
 	delay := o.longestDelay()
 	changedHere := fastHash(text) != s.syncedEntry

@@ -132,15 +132,14 @@ func (d *directory) exceedsMaxWait(s *streak, o *outcome) bool {
 // that the requests which shared its bucket are spared.
 func (d *directory) giveUpLocked(r *requestState, o *outcome, atFault *scope) {
 	if atFault != &r.account.all && !atFault.quarantined {
-		d.quarantineLocked(atFault, r.routeBucket())
+		d.quarantineLocked(r, atFault)
 	}
 	if o.wait() > 0 {
 		r.closeBucket(o, atFault)
 		return
 	}
-	b := r.own.currentBucket()
-	b.abandoned = true
-	d.moveLocked(atFault.requestsIn(b))
+	r.own.currentBucket().abandoned = true
+	d.moveLocked(atFault.requests())
 }
 
 // closeBucket closes the request's bucket until the server may be asked again. The requests
@@ -149,11 +148,19 @@ func (r *requestState) closeBucket(o *outcome, within *scope) {
 	b := r.own.currentBucket()
 	wait := max(o.wait(), minClosure)
 	b.closedUntil = o.received.Add(wait)
-	b.closedErr = tooLateError{&policy.LimitedError{
+	b.closedErr = tooLateError(&policy.LimitedError{
 		Policy: "pause", Wait: wait, Until: b.closedUntil, Cause: fmt.Errorf("%w: %w", errGivenUp, o.asError()),
-	}}
-	for waiting := range within.requestsIn(b) {
-		waiting.movable.Cancel(b.closedErr)
+	})
+	for _, waiting := range within.requests() {
+		waiting.failIfClosed(o.received)
+	}
+}
+
+// failIfClosed fails a request whose bucket is closed. An attempt that is under way goes on.
+func (r *requestState) failIfClosed(now time.Time) {
+	b := r.own.currentBucket()
+	if now.Before(b.closedUntil) && !r.hasUserTarget() {
+		r.movable.Cancel(b.closedErr)
 	}
 }
 
@@ -162,6 +169,6 @@ func (d *directory) reopenLocked(a *account, b *bucket) {
 	b.closedUntil = time.Time{}
 	if b.abandoned {
 		b.abandoned = false
-		d.moveLocked(a.all.requestsIn(b))
+		d.moveLocked(a.all.requests())
 	}
 }

@@ -2,14 +2,10 @@ package httpsched
 
 import (
 	"cmp"
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
+	"slices"
 	"strings"
-
-	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 // Key says whose quota a request draws on. Requests with equal keys share one.
@@ -27,14 +23,17 @@ type credentials struct {
 	Key                       // the user's key, or else just the host's name
 	req         *http.Request // where to look for secrets; nil if the user gave the key
 	jwtSubjects jwtCache
-	partition   string // see vendors.Kind.Partition
+	partition   string   // see vendors.Kind.Partition
+	owner       identity // by fastHash. It is worked out early, to keep that work outside the directory's lock
 }
 
 func (t *Transport) credentialsOf(req *http.Request, host string) credentials {
+	c := credentials{Key: Key{Name: host}, req: req, jwtSubjects: t.jwtSubjects}
 	if t.key != nil {
-		return credentials{Key: t.key(req)}
+		c = credentials{Key: t.key(req)}
 	}
-	return credentials{Key: Key{Name: host}, req: req, jwtSubjects: t.jwtSubjects}
+	c.owner = c.identity(fastHash)
+	return c
 }
 
 // identity is credentials with nothing secret left in them.
@@ -114,15 +113,11 @@ var (
 )
 
 // sameName compares two ASCII names, ignoring case. Most differ in length, which is quick to see.
-func sameName(a, b string) bool { return len(a) == len(b) && (a == b || strings.EqualFold(a, b)) }
+func sameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a, b) }
 
+// oneOf reports whether names has name, ignoring case.
 func oneOf(name string, names []string) bool {
-	for _, n := range names {
-		if sameName(name, n) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(names, func(n string) bool { return sameName(name, n) })
 }
 
 // stablePartOf returns the part of an Authorization header that is the same in all of one
@@ -159,53 +154,6 @@ func parameter(list string, names []string) string {
 		}
 	}
 	return ""
-}
-
-// jwtCache remembers whom JSON Web Tokens are for, since decoding one takes longer than all
-// the rest of a request. It is safe for concurrent use.
-type jwtCache struct {
-	subjects *lru.Cache[uint64, string] // by the token's hash, so that no token is kept
-}
-
-func newJWTCache() jwtCache {
-	subjects, _ := lru.New[uint64, string](cacheSize) // it fails only for a size of 0
-	return jwtCache{subjects}
-}
-
-// subjectOf is decodeSubject with a cache.
-func (c jwtCache) subjectOf(token string) string {
-	key := fastHash(token)
-	subject, known := c.subjects.Get(key)
-	if !known {
-		subject = decodeSubject(token)
-		c.subjects.Add(key, subject)
-	}
-	return subject
-}
-
-// decodeSubject returns a token's issuer and subject, or "" if it has no subject. It does not
-// verify the token, which is the server's business.
-func decodeSubject(token string) string {
-	_, rest, _ := strings.Cut(token, ".")
-	encoded, _, _ := strings.Cut(rest, ".")
-	payload, err := base64.RawURLEncoding.DecodeString(encoded)
-	var fields struct{ Iss, Sub json.RawMessage }
-	if err != nil || json.Unmarshal(payload, &fields) != nil {
-		return ""
-	}
-	if sub := string(fields.Sub); sub == "" || sub == `""` || sub == "null" {
-		return ""
-	}
-	return string(fields.Iss) + string(fields.Sub)
-}
-
-// hostOf returns a URL's host in lower case, without a default port.
-func hostOf(u *url.URL) string {
-	port := ":80"
-	if sameName(u.Scheme, "https") {
-		port = ":443"
-	}
-	return strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(u.Host), port), ".")
 }
 
 // keyHashOf returns the hash of a POST's "key" parameter, or "" if it has none. See

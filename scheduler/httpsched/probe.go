@@ -126,7 +126,7 @@ func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 	p.route = route
 	p.startedAt = now
 	route.probedFrom = route.currentBucket()
-	d.setBucketLocked(route, d.newBucketForLocked(route))
+	d.setBucketLocked(route, d.newBucketForLocked(a, route))
 	return true
 }
 
@@ -136,13 +136,15 @@ func (d *directory) probeLocked(a *account, route *scope, now time.Time) bool {
 func (d *directory) probeWaitingLocked(a *account, now time.Time) {
 	searched := 0
 	for _, group := range a.all.busy {
-		groupEnd := searched + max(maxRoutesSearched/len(a.all.busy), 1)
+		groupShare := max(maxRoutesSearched/len(a.all.busy), 1)
+		groupEnd := searched + groupShare
 		for _, route := range group.busy {
 			if searched == groupEnd {
 				break
 			}
 			searched++
-			if searched > maxRoutesSearched || d.probeLocked(a, route, now) {
+			probed := d.probeLocked(a, route, now)
+			if probed || searched == maxRoutesSearched {
 				return
 			}
 		}

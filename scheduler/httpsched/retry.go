@@ -1,7 +1,6 @@
 package httpsched
 
 import (
-	"cmp"
 	"net/http"
 	"time"
 
@@ -49,8 +48,12 @@ func (d *directory) decideRetryLocked(r *requestState, o *outcome) retryDecision
 
 	likelyToPass := r.likelyToPass(o)
 	timeLeft, keepWaiting := d.waitOrGiveUpLocked(r, o, likelyToPass)
+	if !keepWaiting {
+		return noRetry
+	}
 	ownFault := o.report.Isolated && r.singledOut(o) && !likelyToPass
-	if !keepWaiting || !r.payForRetry(o, ownFault) {
+	paid := r.payForRetry(o, ownFault)
+	if !paid {
 		return noRetry
 	}
 	if r.starved(o) && o.wait() <= timeLeft {
@@ -154,8 +157,12 @@ func (r *requestState) backoff(o *outcome, timeLeft time.Duration) time.Duration
 	return quota.Jitter(firstBackoff)
 }
 
-// safeToRepeat reports whether sending a request again cannot make the server act twice.
+// safeToRepeat reports whether a request may be sent again: nothing has ruled that out, and it
+// cannot make the server act twice.
 func safeToRepeat(req *http.Request, o *outcome) bool {
+	if o.report.Final {
+		return false
+	}
 	return o.plainRefusal() || o.report.Repeatable || o.unsent || idempotent(req)
 }
 
@@ -171,6 +178,3 @@ func idempotent(req *http.Request) bool {
 	}
 	return false
 }
-
-// methodOf returns a request's method. To net/http, an empty one means GET.
-func methodOf(req *http.Request) string { return cmp.Or(req.Method, http.MethodGet) }

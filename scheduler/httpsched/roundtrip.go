@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
@@ -79,7 +80,11 @@ func (rt *roundTrip) run(opts []scheduler.JobOption) (*http.Response, error) {
 	}
 	for err == nil {
 		decision := rt.attempt()
-		if !decision.retry || !rt.prepareRetry(ctx, decision.backoff) {
+		if !decision.retry || !rt.mayRetry(ctx, decision.backoff) {
+			return rt.deliver()
+		}
+		rewound := rt.body.rewind()
+		if !rewound {
 			return rt.deliver()
 		}
 		rt.setResponseAside()
@@ -182,17 +187,13 @@ func traceWrite(ctx context.Context, reservation *scheduler.Reservation) context
 	})
 }
 
-// prepareRetry rewinds the request's body for an attempt that would start after backoff. It
-// returns false if the request may not, or cannot, be sent again.
-func (rt *roundTrip) prepareRetry(queueCtx context.Context, backoff time.Duration) bool {
+// mayRetry reports whether another attempt, which would start after backoff, is allowed, safe and
+// in time. If it would be too late, the result in hand tells the caller more than a timeout would.
+func (rt *roundTrip) mayRetry(queueCtx context.Context, backoff time.Duration) bool {
 	outOfAttempts := rt.attempts == rt.transport.maxAttempts
-	if outOfAttempts || rt.outcome.report.Final || !safeToRepeat(rt.req, &rt.outcome) {
-		return false
-	}
-	if deadline, ok := queueCtx.Deadline(); ok && time.Until(deadline) <= backoff {
-		return false // the result in hand tells the caller more than a timeout would
-	}
-	return rt.body.rewind()
+	deadline, hasDeadline := queueCtx.Deadline()
+	tooLate := hasDeadline && time.Until(deadline) <= backoff
+	return !outOfAttempts && !tooLate && safeToRepeat(rt.req, &rt.outcome)
 }
 
 // setResponseAside frees the connection of the latest attempt, and keeps a copy of its response.
@@ -240,9 +241,9 @@ func (rt *roundTrip) resultOfFailedWait(err error) (*http.Response, error) {
 		setAge(rt.lastResponse, time.Since(rt.outcome.received))
 		return rt.lastResponse, nil
 	case outOfTime && rt.outcome.err != nil:
-		return nil, retryTimeoutError{queueErr: err, attemptErr: rt.outcome.err}
+		return nil, timeoutError{fmt.Errorf("%w; the last attempt failed with: %w", err, rt.outcome.err)}
 	case expired:
-		return nil, expiredError{err}
+		return nil, expiredError{fmt.Errorf("%w: %w", ErrSignatureExpired, err)}
 	}
 	return nil, err
 }
@@ -285,31 +286,5 @@ func (rt *roundTrip) cleanUp() {
 	rt.stopTimeout()
 	if rt.reservation != nil {
 		rt.reservation.Finish(rt.outcome.asError())
-	}
-}
-
-// awaitRedirect holds a request that follows a redirect for as long as the redirect's
-// Retry-After asks (RFC 9110, section 10.2.3). That is not a refusal, so it holds no other request.
-func (t *Transport) awaitRedirect(req *http.Request) error {
-	redirect := req.Response
-	if redirect == nil {
-		return nil
-	}
-	now := time.Now()
-	wait := t.parser.Parse(redirect.StatusCode, redirect.Header, now).RetryAfter
-	if wait == 0 {
-		return nil
-	}
-	ctx, until := req.Context(), now.Add(wait)
-	deadline, hasDeadline := ctx.Deadline()
-	pastDeadline := hasDeadline && until.After(deadline)
-	if pastDeadline || wait > t.maxWait {
-		return tooLateError{&policy.LimitedError{Policy: "redirect", Wait: wait, Until: until}}
-	}
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }

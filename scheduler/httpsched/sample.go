@@ -47,12 +47,7 @@ func sampleOf(h hasher, route *scope, o *outcome) sample {
 }
 
 // isFrom reports whether the sample came from a response on a route.
-func (s *sample) isFrom(route *scope) bool {
-	if s.adopted {
-		return s.route.hash == route.hash
-	}
-	return s.route == route
-}
+func (s *sample) isFrom(route *scope) bool { return s.route.hash == route.hash }
 
 // couldFollow reports whether s could be of the same quota as an earlier sample, which was
 // received before the request of s was sent. Within one quota, what is left goes down with

@@ -1,11 +1,6 @@
 package httpsched
 
-import (
-	"iter"
-	"net/http"
-	"strings"
-	"time"
-)
+import "time"
 
 // scope is a set of one account's requests: all of them, a group, a route, a URL or a
 // single request, each inside the one before. A request waits in the bucket of the
@@ -19,6 +14,7 @@ type scope struct {
 	bucket      *bucket // nil if it uses its parent's
 	quarantined bool    // it was given bucket because it was blamed for a setback
 	served      bool    // it has had a good outcome
+	counted     bool    // one of its responses has had counts; not kept for a group or a URL
 	streak      streak
 
 	// syncedEntry is, in a fleet, the hash of the assignment that this process last published
@@ -27,7 +23,6 @@ type scope struct {
 
 	// The rest are used only for a route.
 	latency    latency
-	counted    bool      // one of its responses has had counts
 	confirmed  bool      // there is evidence, and not just a guess, that its bucket is the right one
 	emptiedAt  time.Time // when one of its own responses last showed an empty quota
 	probedFrom *bucket   // while it is being probed, the bucket that it left
@@ -59,117 +54,15 @@ func (s *scope) markBusy(child *scope) {
 	s.busy[child.hash] = child
 }
 
-// requests yields all the scope's requests that are under way.
-func (s *scope) requests() iter.Seq[*requestState] {
-	return func(yield func(*requestState) bool) { s.walk(func(*scope) bool { return true }, yield) }
-}
+// requests returns the scope's requests that are under way.
+func (s *scope) requests() []*requestState { return s.appendRequests(nil) }
 
-// followers yields the requests that move when the scope does, because no narrower scope
-// gives them a bucket.
-func (s *scope) followers() iter.Seq[*requestState] {
-	inherits := func(child *scope) bool { return child.bucket == nil }
-	return func(yield func(*requestState) bool) { s.walk(inherits, yield) }
-}
-
-// requestsIn yields the scope's requests that are in b.
-func (s *scope) requestsIn(b *bucket) iter.Seq[*requestState] {
-	mayBeIn := func(child *scope) bool {
-		if child.request == nil {
-			return true
-		}
-		return child.currentBucket() == b && !child.request.hasUserTarget()
-	}
-	return func(yield func(*requestState) bool) { s.walk(mayBeIn, yield) }
-}
-
-// walk yields the requests below s, and skips each child that include rejects. It returns
-// false if yield has asked it to stop.
-func (s *scope) walk(include func(*scope) bool, yield func(*requestState) bool) bool {
+func (s *scope) appendRequests(requests []*requestState) []*requestState {
 	if s.request != nil {
-		return yield(s.request)
+		return append(requests, s.request)
 	}
 	for _, child := range s.busy {
-		if include(child) && !child.walk(include, yield) {
-			return false
-		}
+		requests = child.appendRequests(requests)
 	}
-	return true
+	return requests
 }
-
-// scopeHashes identifies a request's scopes. The directory keeps hashes and no text, so it
-// holds nothing of a URL.
-type scopeHashes struct {
-	host  uint64
-	group uint64 // of the path's first word, and whether the method reads or writes
-	route uint64 // of the method and the path, with the ids taken out
-	url   uint64 // of the path and the query as they are
-
-	resource resource
-}
-
-// resource is the id of a Discord channel, guild or webhook, followed by the webhook's token.
-// See bucket.perResource.
-type resource [2]string
-
-// scopeHashesOf returns the hashes of a request. A segment of the path that has a digit is
-// taken for an id. The first word is the first segment that is neither an id nor a common
-// prefix: in /api/v2/users/42 it is "users".
-func scopeHashesOf(h hasher, req *http.Request, host string) scopeHashes {
-	method := methodOf(req)
-	s := scopeHashes{host: h.of(host), route: h.of(method), url: h.extend(h.of(req.URL.Path), req.URL.RawQuery)}
-	var firstWord string
-	var afterFirstWord int // how many segments have followed it
-	for segment := range strings.FieldsFuncSeq(req.URL.Path, func(c rune) bool { return c == '/' }) {
-		isID := strings.ContainsAny(segment, "0123456789")
-		switch {
-		case firstWord != "":
-			if afterFirstWord < resourceSegments(firstWord) {
-				s.resource[afterFirstWord] = segment
-			}
-			afterFirstWord++
-		case !isID && segment != "api" && segment != "rest":
-			firstWord = segment
-		}
-		if isID {
-			segment = "*"
-		}
-		s.route = h.extend(s.route, segment)
-	}
-	s.group = h.of(firstWord)
-	if method != http.MethodGet && method != http.MethodHead {
-		s.group = h.extend(s.group, "write")
-	}
-	return s
-}
-
-// resourceSegments returns how many of the segments after a path's first word name a resource.
-func resourceSegments(firstWord string) int {
-	switch firstWord {
-	case "channels", "guilds":
-		return 1
-	case "webhooks":
-		return 2
-	}
-	return 0
-}
-
-// latency tracks how long a route takes to respond. It keeps a moving mean and a moving
-// deviation, much as TCP does for the time of a round trip (RFC 6298).
-type latency struct{ mean, deviation time.Duration }
-
-func (l *latency) add(took time.Duration) {
-	const (
-		smoothing    = 8 // each response moves the averages an eighth of the way
-		firstDivisor = 4 // until there is a second response, the deviation is taken to be a quarter
-	)
-	if l.mean == 0 {
-		l.mean = took
-		l.deviation = took / firstDivisor
-		return
-	}
-	l.deviation += ((took - l.mean).Abs() - l.deviation) / smoothing
-	l.mean += (took - l.mean) / smoothing
-}
-
-// upperEstimate returns a time that few responses exceed: three deviations above the mean.
-func (l *latency) upperEstimate() time.Duration { return l.mean + 3*l.deviation }

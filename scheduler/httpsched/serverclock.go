@@ -99,7 +99,8 @@ func (c *serverClock) sendBy(s vendors.Signature, now time.Time) time.Time {
 		// documented, and otherwise its response tells the signer what is wrong.
 		made = s.Made
 	}
-	if made.After(now) || c.signerLags(s, made, now) {
+	signerLags := c.checkSignerLag(s, made, now)
+	if made.After(now) || signerLags {
 		made = now
 	}
 	left := max(made.Add(s.Life).Sub(now), 0)
@@ -107,11 +108,11 @@ func (c *serverClock) sendBy(s vendors.Signature, now time.Time) time.Time {
 	return now.Add(left - trip)
 }
 
-// signerLags reports whether a signature looks expired only because the signer's clock is
+// checkSignerLag reports whether a signature looks expired only because the signer's clock is
 // behind ours. A Date would show that, but there is none until some request has been sent. So
-// the first such signature is taken to have expired, and its time is noted. If the caller signs
+// it takes the first such signature to have expired, and notes its time. If the caller signs
 // again and the newer signature looks expired too, it is the clocks that differ.
-func (c *serverClock) signerLags(s vendors.Signature, made, now time.Time) bool {
+func (c *serverClock) checkSignerLag(s vendors.Signature, made, now time.Time) bool {
 	if !c.latest.date.IsZero() || now.Sub(made) < s.Life {
 		return false
 	}

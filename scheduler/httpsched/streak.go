@@ -14,7 +14,7 @@ type streak struct {
 
 	began        time.Time // when the first setback was received
 	failingSince time.Time // from when the time to give up is counted; a sign of progress resets it
-	mayBeLimit   bool      // some setback was not isolated, so a limit may have caused it
+	mayBeLimit   bool      // some setback was not isolated by the server, so a limit may have caused it
 
 	// These describe the latest setback.
 	sent, received       time.Time

@@ -2,6 +2,7 @@ package httpsched
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/policy"
@@ -57,7 +58,7 @@ func newTargets(c *config) *targets {
 	}
 
 	buckets := root.PerKey("host", c.accountPolicy).PerKey("bucket", func(keys []string) (policy.Policy, error) {
-		return c.bucketPolicy(keys[0], keys[1])
+		return c.bucketPolicy(keys[0], keys[1]), nil
 	})
 	routes := buckets.PerKey("route", func(keys []string) (policy.Policy, error) {
 		return c.patterns.byText[keys[2]].policy, nil
@@ -95,11 +96,7 @@ func (t *targets) at(a address) scheduler.Target {
 // accountPolicy makes the policy for all of an account's buckets together. Its tracker keeps the
 // documented limits, and learns the pace of a global limit, which no one bucket's tracker can see.
 func (c *config) accountPolicy(label string) (policy.Policy, error) {
-	tracker, err := c.newTracker()
-	if err != nil {
-		return nil, err
-	}
-	ours := policy.Chain(policy.Boundary(), newUnansweredCap(maxUnansweredPerAccount), tracker, newSavedPause())
+	ours := policy.Chain(policy.Boundary(), newUnansweredCap(maxUnansweredPerAccount), c.newTracker(), newSavedPause())
 	if c.fleet != nil {
 		ours = policy.Chain(ours, c.fleet.shareAccount(label, c.documented))
 	}
@@ -114,27 +111,26 @@ func (c *config) accountPolicy(label string) (policy.Policy, error) {
 }
 
 // bucketPolicy makes the tracker of an account's bucket, which a fleet shares if it can.
-func (c *config) bucketPolicy(label, key string) (policy.Policy, error) {
+func (c *config) bucketPolicy(label, key string) policy.Policy {
 	if key == untrackedKey {
-		return nil, nil
+		return nil
 	}
-	tracker, err := c.newTracker(c.trackerSettings...)
-	if err != nil || isLocalKey(key) {
-		return tracker, err
+	tracker := c.newTracker()
+	for _, set := range c.trackerSettings {
+		_ = set(tracker) // trackerOption has shown that it succeeds
 	}
-	return c.fleet.share(tracker, "bucket", label, bucketID(key)), nil
+	if strings.HasPrefix(key, localPrefix) {
+		return tracker
+	}
+	return c.fleet.share(tracker, "bucket", label, bucketID(key))
 }
 
 // newTracker makes a tracker that knows the documented limits. A bucket's needs them too, since
 // they fill in what the headers leave out.
-func (c *config) newTracker(settings ...func(*policy.Tracker) error) (policy.Policy, error) {
-	t := policy.NewTracker(c.documented...)
-	for _, set := range settings {
-		if err := set(t); err != nil {
-			return nil, err
-		}
-	}
-	return t, t.SetMargin(marginFor(c.documented))
+func (c *config) newTracker() *policy.Tracker {
+	tracker := policy.NewTracker(c.documented...)
+	_ = tracker.SetMargin(marginFor(c.documented)) // it fails only for a negative margin
+	return tracker
 }
 
 // marginFor returns how long a request is assumed to take to reach the server, once it has been

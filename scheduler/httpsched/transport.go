@@ -4,7 +4,9 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"time"
 
+	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/scheduler"
 )
 
@@ -24,8 +26,7 @@ func NewClient(opts ...Option) *http.Client {
 
 // NewTransport returns a transport. It needs no options.
 func NewTransport(opts ...Option) *Transport {
-	t := new(Transport)
-	t.maxWait = defaultMaxWait
+	t := &Transport{config: config{maxWait: defaultMaxWait}, jwtSubjects: newJWTCache()}
 	for _, opt := range opts {
 		opt(&t.config)
 	}
@@ -34,7 +35,6 @@ func NewTransport(opts ...Option) *Transport {
 		t.base = defaultBase()
 	}
 	t.directory = newDirectory(&t.config)
-	t.jwtSubjects = newJWTCache()
 	return t
 }
 
@@ -91,4 +91,30 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.directory.enter(&rt.state, credentials)
 	defer t.directory.leave(&rt.state)
 	return rt.run(jobOptions)
+}
+
+// awaitRedirect holds a request that follows a redirect for as long as the redirect's
+// Retry-After asks (RFC 9110, section 10.2.3). That is not a refusal, so it holds no other request.
+func (t *Transport) awaitRedirect(req *http.Request) error {
+	redirect := req.Response
+	if redirect == nil {
+		return nil
+	}
+	now := time.Now()
+	wait := t.parser.Parse(redirect.StatusCode, redirect.Header, now).RetryAfter
+	if wait == 0 {
+		return nil
+	}
+	ctx, until := req.Context(), now.Add(wait)
+	deadline, hasDeadline := ctx.Deadline()
+	pastDeadline := hasDeadline && until.After(deadline)
+	if pastDeadline || wait > t.maxWait {
+		return tooLateError(&policy.LimitedError{Policy: "redirect", Wait: wait, Until: until})
+	}
+	select {
+	case <-time.After(wait):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

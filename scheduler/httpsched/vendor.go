@@ -42,10 +42,7 @@ func (d *directory) wantsBody(r *requestState) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	vendor, confirmed := d.vendorLocked(r)
-	if !confirmed {
-		return true
-	}
-	return vendor != nil && vendor.ReadsBodies
+	return !confirmed || vendor.ReadsBodies()
 }
 
 // planLocked gives a request a plan, by what is now known of its vendor.
@@ -88,7 +85,7 @@ func (d *directory) recogniseVendorLocked(r *requestState, o *outcome) {
 // match. A new plan may name a quota, such as a model's, which has an account of its own.
 func (d *directory) replanLocked(a *account) {
 	var changed []*requestState
-	for _, r := range slices.Collect(a.all.requests()) { // a copy, since the loop changes the scopes
+	for _, r := range a.all.requests() {
 		before := r.vendor
 		d.planLocked(r)
 		if r.vendor == before {
@@ -104,7 +101,7 @@ func (d *directory) replanLocked(a *account) {
 			r.url.markBusy(&r.own)
 		}
 	}
-	d.moveLocked(slices.Values(changed))
+	d.moveLocked(changed)
 }
 
 // amendByVendor corrects an outcome's report by what the vendor documents.

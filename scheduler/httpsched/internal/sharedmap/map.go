@@ -82,9 +82,6 @@ func (m *Map) Version() uint64 {
 func (m *Map) Set(field, value string, life time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.unsaved == nil {
-		m.unsaved = map[string]Entry{}
-	}
 	if _, replaces := m.unsaved[field]; !replaces && len(m.unsaved) >= MaxEntries {
 		return
 	}
@@ -133,7 +130,11 @@ func (m *Map) await(ctx context.Context, needed func() bool) {
 // goroutine of its own because it serves many callers, and because go-redis by default ignores
 // a context while it waits for a reply.
 func (m *Map) startLocked() {
-	if m.call != nil || !m.server.allowCall() {
+	if m.call != nil {
+		return
+	}
+	allowed := m.server.allowCall()
+	if !allowed {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)

@@ -47,7 +47,7 @@ func NewServer(client redis.Scripter) *Server {
 }
 
 // Map returns the map at a key, which is empty until it is refreshed. It does no I/O.
-func (s *Server) Map(key string) *Map { return &Map{server: s, key: key} }
+func (s *Server) Map(key string) *Map { return &Map{server: s, key: key, unsaved: map[string]Entry{}} }
 
 // inOutage reports whether callers should go without the server.
 func (s *Server) inOutage() bool {

@@ -10,10 +10,9 @@ import "regexp"
 var anthropic = Vendor{
 	Name: "anthropic",
 
-	KnownBy:     [][]string{{"Anthropic-"}},
-	Hosts:       []string{"api.anthropic.com"},
-	Repeatable:  regexp.MustCompile(`/messages(/count_tokens)?$`),
-	ReadsBodies: true,
+	KnownBy:    [][]string{{"Anthropic-"}},
+	Hosts:      []string{"api.anthropic.com"},
+	Repeatable: regexp.MustCompile(`/messages(/count_tokens)?$`),
 	Kinds: []Kind{
 		{Methods: post, Path: regexp.MustCompile(`/count_tokens$`), Quota: "token counting"},
 		{Methods: post, PerModel: true, PromptUnits: []string{"input-tokens", "tokens"}, OutputUnits: []string{"output-tokens", "tokens"}},

@@ -10,11 +10,10 @@ import (
 var azureOpenAI = Vendor{
 	Name: "azure openai",
 
-	KnownBy:     [][]string{{"AzureML-Model-Session"}, {"X-Ms-Deployment-Name"}},
-	OwnPaths:    azureDeployment,
-	Period:      time.Minute,
-	Repeatable:  openAIRepeatable,
-	ReadsBodies: true,
+	KnownBy:    [][]string{{"AzureML-Model-Session"}, {"X-Ms-Deployment-Name"}},
+	OwnPaths:   azureDeployment,
+	Period:     time.Minute,
+	Repeatable: openAIRepeatable,
 	Kinds: []Kind{
 		{Methods: post, Path: openAIUncharged},
 		{Methods: post, Path: azureDeployment, PerModel: true, PromptUnits: openAIUnits, OutputUnits: openAIUnits},

@@ -7,9 +7,8 @@ import "regexp"
 var gemini = Vendor{
 	Name: "gemini",
 
-	OwnPaths:    geminiModel,
-	Repeatable:  geminiModel,
-	ReadsBodies: true,
+	OwnPaths:   geminiModel,
+	Repeatable: geminiModel,
 	Kinds: []Kind{
 		{Methods: post, Path: geminiModel, PerModel: true, PromptUnits: []string{"input-tokens"}},
 	},

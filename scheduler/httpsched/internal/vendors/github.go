@@ -15,10 +15,9 @@ var gitHub = Vendor{
 
 	// The request id alone is not enough. Pages and raw files have it too, and so does an
 	// Enterprise Server whose limits are off.
-	KnownBy:     [][]string{{"X-GitHub-Request-Id", "X-RateLimit-"}},
-	Hosts:       []string{"api.github.com"},
-	FreeStatus:  http.StatusNotModified,
-	ReadsBodies: true,
+	KnownBy:    [][]string{{"X-GitHub-Request-Id", "X-RateLimit-"}},
+	Hosts:      []string{"api.github.com"},
+	FreeStatus: http.StatusNotModified,
 	Kinds: []Kind{
 		{Methods: post, Path: gitHubGraphQL, Mutation: regexp.MustCompile(`\b(create|add)[A-Z]\w*\s*\(`),
 			Quota: "graphql", CostVaries: true, Points: 5, Limits: gitHubGraphQLCreation},

@@ -13,11 +13,10 @@ import (
 var openAI = Vendor{
 	Name: "openai",
 
-	KnownBy:     [][]string{{"OpenAI-"}, {"X-RateLimit-Remaining-Tokens"}},
-	Hosts:       []string{"api.openai.com"},
-	Period:      time.Minute,
-	Repeatable:  openAIRepeatable,
-	ReadsBodies: true,
+	KnownBy:    [][]string{{"OpenAI-"}, {"X-RateLimit-Remaining-Tokens"}},
+	Hosts:      []string{"api.openai.com"},
+	Period:     time.Minute,
+	Repeatable: openAIRepeatable,
 	Kinds: []Kind{
 		{Methods: post, Path: openAIUncharged},
 		{Methods: post, PerModel: true, PromptUnits: openAIUnits, OutputUnits: openAIUnits},

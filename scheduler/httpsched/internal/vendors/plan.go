@@ -36,6 +36,11 @@ func (v *Vendor) Plan(r *Request) Plan {
 	return Plan{}
 }
 
+// ReadsBodies reports whether a plan may depend on what [Request.ReadBody] finds. v may be nil.
+func (v *Vendor) ReadsBodies() bool {
+	return v != nil && slices.ContainsFunc(v.Kinds, func(kind Kind) bool { return kind.PerModel || kind.Mutation != nil })
+}
+
 func (kind *Kind) matches(r *Request) bool {
 	switch {
 	case kind.Methods != nil && !slices.Contains(kind.Methods, r.Method):

@@ -20,7 +20,7 @@ func TestTableIsSound(t *testing.T) {
 		for j, kind := range v.Kinds {
 			assert.LessOrEqual(t, len(kind.Limits), MaxLimits, "vendor %d, kind %d", i, j)
 			needsBody := kind.Mutation != nil || kind.PerModel
-			assert.True(t, v.ReadsBodies || !needsBody, "vendor %d, kind %d needs the body", i, j)
+			assert.True(t, v.ReadsBodies() || !needsBody, "vendor %d, kind %d needs the body", i, j)
 			matchesAll := kind.Methods == nil && kind.Path == nil && kind.Mutation == nil
 			assert.False(t, matchesAll && j < len(v.Kinds)-1, "vendor %d, kind %d hides those after it", i, j)
 			assertLimitsAreSound(t, kind)

@@ -41,9 +41,6 @@ type Vendor struct {
 	// Period, if set, is the window of the quotas of tokens, for responses that give no reset.
 	Period time.Duration
 
-	// ReadsBodies means that a plan depends on what [Request.ReadBody] finds.
-	ReadsBodies bool
-
 	// Kinds are tried in order, and the first that matches a request applies.
 	Kinds []Kind
 }
