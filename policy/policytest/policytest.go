@@ -3,6 +3,7 @@ package policytest
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -78,9 +79,9 @@ func (t *trial) pickCost(large int64) int64 {
 
 // apply runs every trial of the clause, and returns the first fault.
 func (c clause) apply(newPolicy func() policy.Policy) error {
-	members := admit.Links(newPolicy())
+	members := membersOf(newPolicy())
 	if len(members) == 0 {
-		return errors.New("policytest: newPolicy returned nil or an empty chain")
+		return errors.New("policytest: newPolicy returned nil, or a policy with no rule")
 	}
 	for i, member := range members {
 		for seed := range uint64(seeds) {
@@ -90,6 +91,11 @@ func (c clause) apply(newPolicy func() policy.Policy) error {
 		}
 	}
 	return nil
+}
+
+// membersOf returns the members of p's chain that have a rule to check, as a Boundary has not.
+func membersOf(p policy.Policy) []admit.Link {
+	return slices.DeleteFunc(admit.Links(p), func(l admit.Link) bool { return l.Meter.Rule == nil })
 }
 
 // try runs one trial. It returns the fault that the check found, or the rule's own panic.

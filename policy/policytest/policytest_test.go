@@ -253,6 +253,16 @@ func TestEveryMemberOfAChainIsChecked(t *testing.T) {
 	assert.ErrorContains(t, err, `policy "mine"`)
 }
 
+func TestABoundaryIsPassedOver(t *testing.T) {
+	behindBoundary := func(bug string) func() policy.Policy {
+		return func() policy.Policy { return policy.Chain(policy.Boundary(), newAllowance(bug)) }
+	}
+	assert.NoError(t, policytest.Check(behindBoundary("")))
+	assert.ErrorContains(t, policytest.Check(behindBoundary("no error")), "Never with no Err")
+	assert.ErrorContains(t, policytest.Check(policy.Boundary), "no rule")
+	assert.ErrorContains(t, policytest.Check(func() policy.Policy { return new(policy.Gate) }), "no rule")
+}
+
 func TestFactoryMustReturnANewPolicy(t *testing.T) {
 	gate := policy.NewGate(1, 0)
 	assert.ErrorContains(t, policytest.Check(func() policy.Policy { return gate }), "used before")

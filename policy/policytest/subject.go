@@ -55,7 +55,7 @@ type subject struct {
 }
 
 func (t *trial) newSubject() *subject {
-	s := &subject{link: admit.Links(t.newPolicy())[t.member], woken: make(chan struct{}, 1)}
+	s := &subject{link: membersOf(t.newPolicy())[t.member], woken: make(chan struct{}, 1)}
 	s.rule = s.link.Meter.Rule
 	if guard, ok := s.rule.(*admit.Guard); ok {
 		s.rule = guard.Inner // the guard would hide the rule's panics
