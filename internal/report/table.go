@@ -108,21 +108,22 @@ func (t *Table) addPolicies(row *Row) {
 		add("pause", "ends in "+t.until(row.PausedUntil))
 	}
 	for _, p := range row.Policies {
+		kind := escape(p.Policy)
 		for _, usage := range p.Usage {
-			add(policyText(p.Policy, usage.Limit, p.Unit), usageText(usage))
+			add(kind+limitText(usage.Limit)+unitText(p.Unit), usageText(usage))
 		}
 		for _, reading := range p.Readings {
-			name := p.Policy
+			name := kind
 			if reading.Name != "" {
 				name += " " + nameText(reading.Name)
 			}
-			add(policyText(name, quota.Limit{}, reading.Unit), t.readingText(reading))
+			add(name+unitText(reading.Unit), t.readingText(reading))
 		}
-		switch name := policyText(p.Policy, quota.Limit{}, p.Unit); {
+		switch {
 		case p.Fault != "":
-			add(name, "fault: "+faultText(p.Fault))
+			add(kind+unitText(p.Unit), "fault: "+faultText(p.Fault))
 		case len(p.Usage) == 0 && len(p.Readings) == 0:
-			add(name, nothing)
+			add(kind+unitText(p.Unit), nothing)
 		}
 	}
 }

@@ -53,6 +53,12 @@ panic: broken
 `, table.String())
 }
 
+func TestAQuotasNameIsEscapedOnce(t *testing.T) {
+	table := report.NewTable(now)
+	table.Add(report.Row{Policies: []quota.State{{Policy: "tracker", Readings: []quota.Reading{{Name: "per day\n", Unit: "tokens"}}}}})
+	assert.Contains(t, table.String(), `tracker "per day\n" in tokens`)
+}
+
 func TestNamesCannotBeMistakenForAnythingElse(t *testing.T) {
 	for name, want := range map[string]string{
 		"żółw":                  "żółw",

@@ -25,7 +25,7 @@ type Hold struct {
 
 // String names the policy and its target, such as "windows 30/min at search".
 func (h *Hold) String() string {
-	text := policyText(h.Policy, h.Limit, h.Unit)
+	text := escape(h.Policy) + limitText(h.Limit) + unitText(h.Unit)
 	if len(h.Path) > 0 {
 		text += " at " + pathText(h.Path)
 	}
@@ -35,16 +35,20 @@ func (h *Hold) String() string {
 	return text
 }
 
-// policyText returns text such as "windows 10/min in tokens".
-func policyText(policy string, limit quota.Limit, unit string) string {
-	text := escape(policy)
-	if limit.Count > 0 {
-		text += " " + limit.String()
+// limitText returns text such as " 10/min" to follow a policy's name, or none for a zero limit.
+func limitText(limit quota.Limit) string {
+	if limit.Count <= 0 {
+		return ""
 	}
-	if unitOrRequests(unit) != quota.Requests {
-		text += " in " + nameText(unit)
+	return " " + limit.String()
+}
+
+// unitText returns text such as " in tokens" to follow a limit, or none for requests.
+func unitText(unit string) string {
+	if unitOrRequests(unit) == quota.Requests {
+		return ""
 	}
-	return text
+	return " in " + nameText(unit)
 }
 
 // pathText returns text such as "api/tenant/acme", or "(all)" for the scheduler itself.
