@@ -142,16 +142,18 @@ func (r *gateRule) shape() saved.Shape {
 func (r *gateRule) Shapes() []saved.Shape { return []saved.Shape{r.shape()} }
 
 // Save takes the running jobs to end now, since none outlives its process.
-func (r *gateRule) Save(now quota.Instant) saved.Spent {
+func (r *gateRule) Save(now quota.Instant) (spent saved.Spent) {
 	r.cool(now)
 	var ends []quota.Spend
 	for _, at := range r.cooling {
 		ends = append(ends, quota.Spend{At: at, N: 1})
 	}
-	if r.cooldown > 0 {
+	if r.cooldown > 0 && r.running > 0 {
 		ends = append(ends, slices.Repeat([]quota.Spend{{At: now, N: 1}}, int(r.running))...)
+		spent.Recovery = r.cooldown
 	}
-	return saved.Spent{Counters: []saved.Counter{saved.NewCounter(r.shape(), now, ends)}}
+	spent.Counters = []saved.Counter{saved.NewCounter(r.shape(), now, ends)}
+	return spent
 }
 
 func (r *gateRule) Restore(now quota.Instant, past *saved.Past) {

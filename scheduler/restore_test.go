@@ -92,6 +92,18 @@ func TestRestoreKeepsKeysThatAreNotRebuilt(t *testing.T) {
 	})
 }
 
+func TestRestoreKeepsTheCooldownOfARunningJobUntilItsEndpointIsMade(t *testing.T) {
+	onRig(t, func(t *testing.T, old *rig) {
+		old.submit(old.Endpoint("e", policy.NewGate(1, time.Hour)), "", time.Second)
+		old.at(0)
+		r := newRig(t)
+		require.NoError(t, r.Restore(bytes.NewReader(savedBy(old))))
+		r.at(time.Minute)
+		savedBy(r) // a periodic save, which drops what no longer counts
+		assert.Equal(t, time.Hour, r.startOf(r.submit(r.Endpoint("e", policy.NewGate(1, time.Hour)), "", 0)))
+	})
+}
+
 func TestSaveForgetsWhatHasRecovered(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		r.startOf(r.submit(r.PerKey("user", restoreHourly(1)).For("a"), "", 0))

@@ -32,11 +32,10 @@ type place struct {
 
 // record is what one meter saved, however many places share that meter.
 type record struct {
-	ID       uint64        `json:"id,string"`
-	Policy   string        `json:"policy"`
-	Unit     string        `json:"unit"`
-	At       time.Time     `json:"at"`
-	Recovery time.Duration `json:"recovery_ns"`
+	ID     uint64    `json:"id,string"`
+	Policy string    `json:"policy"`
+	Unit   string    `json:"unit"`
+	At     time.Time `json:"at"`
 	Spent
 
 	heir *admit.Meter // the meter that has taken over from it, or nil
@@ -44,6 +43,10 @@ type record struct {
 
 // Spent is what a rule has spent. Its times count from the moment of saving.
 type Spent struct {
+	// Recovery is how long it goes on counting. A rule need set it only if that is longer than
+	// its State says.
+	Recovery time.Duration `json:"recovery_ns"`
+
 	Counters []Counter `json:"counters,omitempty"`
 
 	// Held is how much longer a tracker will hold jobs back, because of what the server said.

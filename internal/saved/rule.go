@@ -69,7 +69,7 @@ func newRecord(m *admit.Meter, unit string, clocks Clocks) (*record, error) {
 	r := &record{ID: m.ID(), Policy: afterJSON(m.Kind.Name), Unit: afterJSON(unit), At: clocks.wall}
 	panicked := admit.Try(func() {
 		r.Spent = ruleOf(m).Save(clocks.now)
-		r.Recovery = max(m.Rule.State(clocks.now).Recovery, r.Held)
+		r.Recovery = max(r.Recovery, r.Held, m.Rule.State(clocks.now).Recovery)
 	})
 	if err := cmp.Or(panicked, r.validate()); err != nil {
 		return nil, fmt.Errorf("policy %q: %w", r.Policy, err)
