@@ -57,10 +57,7 @@ func (r *windowsRule) Restore(now quota.Instant, past *saved.Past) {
 			spends = []quota.Spend{{At: history.At, N: history.Used}}
 		}
 		// Passing the spends through an empty window leaves those that still count.
-		sieve := r.newWindow(w.limit)
-		r.followWall(&sieve)
-		sieve.counter.Load(now, spends)
-		spends = sieve.counter.Spends(now)
+		spends = r.windowWith(now, w.limit, spends).counter.Spends(now)
 		if history.Known {
 			dropOldest(spends, w.counter.Usage(now).Used)
 		}

@@ -48,28 +48,25 @@ func newWindowsRule(meter *admit.Meter, limits []quota.Limit) windowsRule {
 	return r
 }
 
-func isRolling(l quota.Limit) bool { return !l.Fixed && l.Calendar == nil }
-
-// sameSpan reports whether two limits differ only in their count.
-func sameSpan(a, b quota.Limit) bool {
-	if a.Calendar != nil && b.Calendar != nil {
-		return a.Per == b.Per && a.Calendar.String() == b.Calendar.String()
-	}
-	a.Count = b.Count
-	return a == b
-}
-
 // newWindow returns an empty window.
 func (r *windowsRule) newWindow(limit quota.Limit) window {
 	w := window{limit: limit}
 	switch {
 	case limit == quota.Unlimited:
-	case isRolling(limit):
-		w.counter = new(quota.Rolling)
-	default:
+	case limit.Fixed || limit.Calendar != nil:
 		w.counter = new(quota.Fixed)
+	default:
+		w.counter = new(quota.Rolling)
 	}
 	r.configure(&w)
+	return w
+}
+
+// windowWith returns a new window that has counted spends. The limit must not be unlimited.
+func (r *windowsRule) windowWith(now quota.Instant, limit quota.Limit, spends []quota.Spend) window {
+	w := r.newWindow(limit)
+	r.followWall(&w)
+	w.counter.Load(now, spends)
 	return w
 }
 
@@ -110,48 +107,29 @@ func (r *windowsRule) limited(yield func(*window) bool) {
 }
 
 // setLimits replaces the windows. A limit that differs from an old one only in its count
-// takes over that one's counter. Any other starts from the best history that the old ones have.
+// takes over that one's counter. Any other starts from the spends of the old window that
+// says most about it, which is chosen just as it is after a restart.
 func (r *windowsRule) setLimits(now quota.Instant, limits []quota.Limit) {
 	old := slices.DeleteFunc(r.windows, func(w window) bool { return w.counter == nil })
 	unclaimed := slices.Clone(old)
 	r.windows = make([]window, len(limits))
 	for i, limit := range limits {
-		w := &r.windows[i]
-		match := slices.IndexFunc(unclaimed, func(o window) bool { return sameSpan(o.limit, limit) })
-		if match >= 0 && limit != quota.Unlimited {
-			*w = window{limit: limit, counter: unclaimed[match].counter}
-			r.configure(w)
-			unclaimed = slices.Delete(unclaimed, match, match+1)
-			continue
-		}
-		*w = r.newWindow(limit)
-		if w.counter != nil && len(old) > 0 {
-			r.followWall(w)
-			w.counter.Load(now, bestHistory(old, limit.Per).Spends(now))
-		}
-	}
-}
-
-// bestHistory picks the window that knows most about the last span of time. That is the
-// shortest that covers the span or, if none does, the longest. Between two of one length it
-// is the rolling one, which knows when each spend was made.
-func bestHistory(windows []window, span time.Duration) counter {
-	best := windows[0]
-	for _, w := range windows[1:] {
-		var better bool
+		shape := windowShape(limit)
+		match := slices.IndexFunc(unclaimed, func(w window) bool { return shape.SamePeriod(windowShape(w.limit)) })
 		switch {
-		case w.limit.Per == best.limit.Per:
-			better = isRolling(w.limit)
-		case w.limit.Per > best.limit.Per:
-			better = best.limit.Per < span
+		case limit == quota.Unlimited || len(old) == 0:
+			r.windows[i] = r.newWindow(limit)
+		case match >= 0:
+			r.windows[i] = window{limit: limit, counter: unclaimed[match].counter}
+			r.configure(&r.windows[i])
+			unclaimed = slices.Delete(unclaimed, match, match+1)
 		default:
-			better = w.limit.Per >= span
-		}
-		if better {
-			best = w
+			source := slices.MaxFunc(old, func(a, b window) int {
+				return shape.CompareSources(windowShape(a.limit), windowShape(b.limit))
+			})
+			r.windows[i] = r.windowWith(now, limit, source.counter.Spends(now))
 		}
 	}
-	return best.counter
 }
 
 func (r *windowsRule) setMargin(now quota.Instant, margin time.Duration) {
@@ -186,6 +164,7 @@ func (r *windowsRule) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 	return quota.Verdict{Answer: quota.NotBefore, At: ready, Limit: blocker.limit}
 }
 
+// Take leaves the wall clock as Check has just read it, which is why it does not use limited.
 func (r *windowsRule) Take(now quota.Instant, c *quota.Claim) {
 	for i := range r.windows {
 		counter := r.windows[i].counter

@@ -183,6 +183,17 @@ func TestChangedWindowsKeepTheirHistory(t *testing.T) {
 	}
 }
 
+func TestANewLimitCountsWhatAFixedWindowHasJustForgotten(t *testing.T) {
+	window := policy.NewWindows(calendarOf(100, time.Minute), limitOf(100, time.Hour))
+	metering(t, window, func(t *testing.T, m meter) {
+		m.at(55 * time.Second)
+		m.spend(4)
+		m.at(65 * time.Second)
+		require.NoError(t, window.Set(limitOf(4, 30*time.Second)))
+		m.opensAt(85*time.Second, 1)
+	})
+}
+
 func TestWorkInFlightSurvivesAChangeOfLimitOrMargin(t *testing.T) {
 	for name, change := range map[string]func(*policy.Windows) error{
 		"limit":          func(w *policy.Windows) error { return w.Set(limitOf(10, time.Hour)) },

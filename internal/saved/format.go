@@ -89,8 +89,8 @@ type Shape struct {
 // Limit returns the shape's count and period.
 func (s Shape) Limit() quota.Limit { return quota.Limit{Count: s.Count, Per: s.Per} }
 
-// samePeriod reports whether two shapes differ at most in their count.
-func (s Shape) samePeriod(other Shape) bool {
+// SamePeriod reports whether two shapes differ at most in their count.
+func (s Shape) SamePeriod(other Shape) bool {
 	other.Count = s.Count
 	return s == other
 }

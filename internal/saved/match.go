@@ -88,7 +88,7 @@ func likeness(limits []Shape, counters []Counter) (score int64) {
 	for _, limit := range limits {
 		var best int64
 		for _, c := range counters {
-			best = max(best, forPeriod*oneIf(limit.samePeriod(c.Shape))+forCountToo*oneIf(limit == c.Shape))
+			best = max(best, forPeriod*oneIf(limit.SamePeriod(c.Shape))+forCountToo*oneIf(limit == c.Shape))
 		}
 		score += best
 	}

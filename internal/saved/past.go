@@ -1,6 +1,7 @@
 package saved
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -67,7 +68,8 @@ func (p *Past) For(want Shape) (h History, ok bool) {
 		}
 		for i := range r.Counters {
 			counter := &r.Counters[i]
-			if rank := rankCounter(want, counter.Shape, r == p.own); rank.beats(best) {
+			rank := rankCounter(want, counter.Shape, r == p.own)
+			if rank.compare(best) > 0 {
 				best = rank
 				source = r
 				h.Counter = counter
@@ -102,23 +104,26 @@ const (
 	useless        tier = iota
 	sameKind            // a gate's or a custom rule's counter, with other settings
 	partialHistory      // a shorter window or some other bucket, which has forgotten a part
-	fullHistory         // a window at least as long, which has every spend that counts
+	fullHistory         // a window at least as long
 	ownBucket           // this same bucket with another period, which has its debt
 	samePeriod          // the same kind of limit, with at most its count changed
 )
 
-func (r rank) beats(other rank) bool {
-	if r.tier != other.tier {
-		return r.tier > other.tier
-	}
-	return slices.Compare(r.ties[:], other.ties[:]) > 0
+func (r rank) compare(other rank) int {
+	return cmp.Or(cmp.Compare(r.tier, other.tier), slices.Compare(r.ties[:], other.ties[:]))
+}
+
+// CompareSources compares two counters of one policy as histories for a limit of shape s. The
+// result is positive if a says more about it than b does, and negative if less.
+func (s Shape) CompareSources(a, b Shape) int {
+	return rankCounter(s, a, true).compare(rankCounter(s, b, true))
 }
 
 // rankCounter ranks a saved counter of the shape have, for a limit of the shape want. own
 // says whether the counter is in the meter's own record.
 func rankCounter(want, have Shape, own bool) rank {
 	switch {
-	case want.samePeriod(have):
+	case want.SamePeriod(have):
 		return rank{samePeriod, [3]int64{oneIf(own), oneIf(want == have)}}
 	case !want.Kind.countsCosts() && want.Kind == have.Kind:
 		return rank{tier: sameKind}
@@ -127,11 +132,12 @@ func rankCounter(want, have Shape, own bool) rank {
 	case want.Kind.IsBucket() && want.Kind == have.Kind && own:
 		return rank{tier: ownBucket}
 	case have.Kind.IsWindow() && have.Per >= want.Per:
-		// A rolling window, and then a shorter one, knows best when each spend happened.
+		// A rolling window has every spend that counts, while a fixed one may just have emptied.
+		// Among the fixed, the shortest knows best when each spend happened.
 		return rank{fullHistory, [3]int64{oneIf(own), oneIf(have.Kind == Rolling), -int64(have.Per)}}
 	}
 	// The longest period has forgotten least.
-	return rank{partialHistory, [3]int64{int64(have.Per), oneIf(own)}}
+	return rank{partialHistory, [3]int64{int64(have.Per), oneIf(own), oneIf(have.Kind == Rolling)}}
 }
 
 func oneIf(condition bool) int64 {
