@@ -60,7 +60,7 @@ func (l *Limiter) Restore(r io.Reader) error {
 	}
 	l.lock.Lock()
 	defer l.lock.UnlockOrCrash()
-	book.Restore(saved.Root, &l.line.root.Stage, saved.ReadClocks(&l.lock), admit.DefaultMaxPause)
+	book.Restore(saved.Root, &l.line.root.Stage, admit.DefaultMaxPause)
 	l.line.recheck()
 	return nil
 }

@@ -12,8 +12,9 @@ import (
 // file that has been restored.
 type restored struct{ books []*saved.Book }
 
-// forget lets go of the books that are empty. A treeWalk may hold the old slice.
-func (r *restored) forget() {
+// dropEmptyLocked lets go of the books that are empty. It changes a copy of the slice, because a
+// save that has released the lock for a moment may be halfway through the old one.
+func (r *restored) dropEmptyLocked() {
 	if slices.ContainsFunc(r.books, (*saved.Book).Empty) {
 		r.books = slices.DeleteFunc(slices.Clone(r.books), (*saved.Book).Empty)
 	}
@@ -30,16 +31,18 @@ func (s *Scheduler) Save(w io.Writer) error {
 	return nil
 }
 
+// draft is the part of Save that holds the lock.
 func (s *Scheduler) draft() *saved.Draft {
-	draft, t := saved.NewDraft(&s.lock), treeWalk{s: s}
+	draft := saved.NewDraft(&s.lock)
+	walk := treeWalk{s: s}
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	// The books go first, so that a key which is built meanwhile is not missed.
 	for _, book := range s.restored.books {
-		book.CopyTo(draft, t.stepLocked)
+		book.CopyTo(draft, walk.stepLocked)
 	}
-	s.restored.forget()
-	t.eachLocked(&s.root.node, saved.Root, func(n *node, path saved.Path) { draft.Add(path, &n.Stage) })
+	s.restored.dropEmptyLocked()
+	walk.eachLocked(&s.root.node, saved.Root, func(n *node, path saved.Path) { draft.Add(path, &n.Stage) })
 	draft.Close()
 	return draft
 }
@@ -58,13 +61,13 @@ func (s *Scheduler) Restore(r io.Reader) error {
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	s.restored.books = append(s.restored.books, book)
-	t := treeWalk{s: s}
-	t.eachLocked(&s.root.node, saved.Root, func(n *node, path saved.Path) {
-		book.Restore(path, &n.Stage, saved.ReadClocks(&s.lock), s.maxPause)
+	walk := treeWalk{s: s}
+	walk.eachLocked(&s.root.node, saved.Root, func(n *node, path saved.Path) {
+		book.Restore(path, &n.Stage, s.maxPause)
 		s.queues.Recheck(&n.Node) // what it waits for, or saves capacity for, may have changed
 		s.workers.Dispatch()
 	})
-	s.restored.forget()
+	s.restored.dropEmptyLocked()
 	return nil
 }
 
@@ -73,14 +76,14 @@ func (r *restored) applyToNewLocked(n *node) {
 	if len(r.books) == 0 {
 		return
 	}
-	s := n.s
-	t, path := saved.ReadClocks(&s.lock), n.savedPath()
+	path := n.savedPath()
 	for _, book := range r.books {
-		book.Restore(path, &n.Stage, t, s.maxPause)
+		book.Restore(path, &n.Stage, n.s.maxPause)
 	}
-	r.forget()
+	r.dropEmptyLocked()
 }
 
+// savedPath returns the name of n in saved state.
 func (n *node) savedPath() saved.Path {
 	if n.parent == nil {
 		return saved.Root
@@ -88,6 +91,7 @@ func (n *node) savedPath() saved.Path {
 	return n.savedUnder(n.parent.savedPath())
 }
 
+// savedUnder is savedPath for a caller that has the path of n's parent.
 func (n *node) savedUnder(parent saved.Path) saved.Path {
 	if n.kind == keyNode {
 		return parent.Key(n.name)

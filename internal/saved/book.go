@@ -11,6 +11,8 @@ import (
 // Book is the places of a restored file that no stage has claimed yet. It is guarded by
 // the lock of the policies that it is for.
 type Book struct {
+	lock *admit.Lock
+
 	// places is by path. A path has several if a save carried an unclaimed place from each
 	// of several files.
 	places map[string][]*place
@@ -24,7 +26,7 @@ func Read(r io.Reader, lock *admit.Lock) (*Book, error) {
 		return nil, err
 	}
 	lock.Lock()
-	clocks := ReadClocks(lock)
+	clocks := readClocks(lock)
 	lock.Unlock()
 
 	// If the clock has been set back to before the save, move the whole file back with it,
@@ -33,7 +35,7 @@ func Read(r io.Reader, lock *admit.Lock) (*Book, error) {
 	for _, r := range doc.Records {
 		r.At = r.At.Add(shift)
 	}
-	b := &Book{places: make(map[string][]*place, len(doc.Places))}
+	b := &Book{lock: lock, places: make(map[string][]*place, len(doc.Places))}
 	for _, p := range doc.Places {
 		p.PausedUntil = p.PausedUntil.Add(shift)
 		for _, i := range p.Indexes {
@@ -58,7 +60,8 @@ func (b *Book) RootOnly() bool {
 
 // Restore gives a stage what was saved at its path, and takes that out of the book. A saved
 // pause is cut to maxPause.
-func (b *Book) Restore(path Path, stage *admit.Stage, clocks Clocks, maxPause time.Duration) {
+func (b *Book) Restore(path Path, stage *admit.Stage, maxPause time.Duration) {
+	clocks := readClocks(b.lock)
 	places := b.places[path.exact]
 	delete(b.places, path.exact)
 	for _, p := range places {

@@ -7,19 +7,19 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// Clocks is one moment as two clocks show it, and converts between them. Policies count
+// clockPair is one moment as two clocks show it, and converts between them. Policies count
 // on a timeline that belongs to their process. Files use the wall clock.
-type Clocks struct {
+type clockPair struct {
 	now  quota.Instant
 	wall time.Time
 }
 
-// ReadClocks reads both clocks. The lock must be held.
-func ReadClocks(lock *admit.Lock) Clocks {
+// readClocks reads both clocks. The lock must be held.
+func readClocks(lock *admit.Lock) clockPair {
 	now := lock.Now()
-	return Clocks{now: now, wall: now.Add(lock.Skew()).Time().UTC()}
+	return clockPair{now: now, wall: now.Add(lock.Skew()).Time().UTC()}
 }
 
-func (c Clocks) toInstant(wall time.Time) quota.Instant { return c.now.Add(wall.Sub(c.wall)) }
+func (c clockPair) toInstant(wall time.Time) quota.Instant { return c.now.Add(wall.Sub(c.wall)) }
 
-func (c Clocks) toWall(at quota.Instant) time.Time { return c.wall.Add(at.Sub(c.now)) }
+func (c clockPair) toWall(at quota.Instant) time.Time { return c.wall.Add(at.Sub(c.now)) }

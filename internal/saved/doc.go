@@ -9,6 +9,7 @@
 //   - A record is what one meter saved. Places refer to records, so a meter that several
 //     places share has one record.
 //   - A [Counter] is what one limit of a record had spent. Its [Shape] is that limit's settings.
+//   - A [History] is a counter as a rule receives it, and a [Past] is all that it may choose from.
 //   - A record's heir is the meter of this process that has taken over from it.
 //   - A pattern is a path with "*" for every key. Its place lists the meters that all
 //     those keys share.

@@ -3,25 +3,21 @@ package saved
 import (
 	"cmp"
 	"io"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
 )
 
-// pageSize is how many places a page of a draft holds. One slice of a million places would
-// be copied, with the lock held, each time that it grew.
-const pageSize = 1024
-
 // Draft is a save in progress. Call [Book.CopyTo] and Add with the lock held, then Close,
 // and then Write without the lock. The lock may be released between any two calls.
 type Draft struct {
 	lock    *admit.Lock
-	pages   [][]*place
-	savedAt time.Time // the latest reading of the wall clock
-	err     error     // from the first rule that failed to save
+	places  map[string][]*place // by path, as in a Book
+	savedAt time.Time           // the latest reading of the wall clock
+	err     error               // from the first rule that failed to save
 
 	// sharedRecords has the records of meters that may be met again at another place.
 	sharedRecords map[*admit.Meter]*record
@@ -38,14 +34,15 @@ type Draft struct {
 func NewDraft(lock *admit.Lock) *Draft {
 	return &Draft{
 		lock:          lock,
+		places:        map[string][]*place{},
 		sharedRecords: map[*admit.Meter]*record{},
 		inEveryKey:    map[string][]admit.Link{},
 		sharedBefore:  map[*admit.Meter]bool{},
 	}
 }
 
-func (d *Draft) readClocks() Clocks {
-	clocks := ReadClocks(d.lock)
+func (d *Draft) readClocks() clockPair {
+	clocks := readClocks(d.lock)
 	d.savedAt = clocks.wall
 	return clocks
 }
@@ -77,7 +74,7 @@ func (d *Draft) narrowPattern(pattern string, keyLinks []admit.Link) {
 func (d *Draft) isShared(m *admit.Meter) bool { return m.Shared() || d.sharedBefore[m] }
 
 // recordsOf returns a record for each of the links whose rule can be saved.
-func (d *Draft) recordsOf(links []admit.Link, clocks Clocks) (records []*record) {
+func (d *Draft) recordsOf(links []admit.Link, clocks clockPair) (records []*record) {
 	for _, l := range links {
 		if ruleOf(l.Meter) == nil {
 			continue
@@ -91,7 +88,7 @@ func (d *Draft) recordsOf(links []admit.Link, clocks Clocks) (records []*record)
 
 // recordOf returns a meter's record, which for a shared meter is the same at every place.
 // If the rule fails, it returns nil and keeps the error for Write.
-func (d *Draft) recordOf(m *admit.Meter, unit string, clocks Clocks) *record {
+func (d *Draft) recordOf(m *admit.Meter, unit string, clocks clockPair) *record {
 	if r := d.sharedRecords[m]; r != nil && quota.SameUnit(r.Unit, unit) {
 		return r
 	}
@@ -104,7 +101,7 @@ func (d *Draft) recordOf(m *admit.Meter, unit string, clocks Clocks) *record {
 }
 
 // addUnclaimed saves a restored place whose stage has not been made since the restart.
-func (d *Draft) addUnclaimed(old *place, clocks Clocks) {
+func (d *Draft) addUnclaimed(old *place, clocks clockPair) {
 	p := &place{Path: old.Path}
 	if old.PausedUntil.After(clocks.wall) {
 		p.PausedUntil = old.PausedUntil
@@ -132,11 +129,14 @@ func (d *Draft) addPlace(p *place) {
 	if !hasSpent && p.PausedUntil.IsZero() {
 		return
 	}
-	if len(d.pages) == 0 || len(d.pages[len(d.pages)-1]) == pageSize {
-		d.pages = append(d.pages, nil)
-	}
-	last := &d.pages[len(d.pages)-1]
-	*last = append(*last, p)
+	// A key that is made during a save can be added twice, first from a book and then from
+	// its stage. The later replaces the earlier.
+	others := slices.DeleteFunc(d.places[p.Path], p.hasSameMeters)
+	d.places[p.Path] = append(others, p)
+}
+
+func (p *place) hasSameMeters(other *place) bool {
+	return slices.EqualFunc(p.records, other.records, func(a, b *record) bool { return a.ID == b.ID })
 }
 
 // Close follows the last Add. It saves the meters that all the keys of a set share under
@@ -156,7 +156,10 @@ func (d *Draft) Write(w io.Writer) error {
 	if d.err != nil {
 		return d.err
 	}
-	doc := &document{SavedAt: d.savedAt, Places: sortedWithoutRepeats(slices.Concat(d.pages...))}
+	doc := &document{SavedAt: d.savedAt}
+	for _, path := range slices.Sorted(maps.Keys(d.places)) {
+		doc.Places = append(doc.Places, d.places[path]...)
+	}
 	indexes := make(map[*record]int, len(doc.Places))
 	for _, p := range doc.Places {
 		for _, r := range p.records {
@@ -170,21 +173,4 @@ func (d *Draft) Write(w io.Writer) error {
 		}
 	}
 	return encode(w, doc)
-}
-
-// sortedWithoutRepeats sorts places by path. A key that is made during a save can be added
-// twice, first from the book and then from its stage. Of such repeats, the last is kept.
-func sortedWithoutRepeats(places []*place) []*place {
-	compare := func(a, b *place) int {
-		if order := strings.Compare(a.Path, b.Path); order != 0 {
-			return order
-		}
-		return slices.CompareFunc(a.records, b.records, func(x, y *record) int { return cmp.Compare(x.ID, y.ID) })
-	}
-	for i, p := range places {
-		p.addedAs = i
-	}
-	// Among repeats the last added sorts first, which is the one that CompactFunc keeps.
-	slices.SortFunc(places, func(a, b *place) int { return cmp.Or(compare(a, b), b.addedAs-a.addedAs) })
-	return slices.CompactFunc(places, func(a, b *place) bool { return compare(a, b) == 0 })
 }

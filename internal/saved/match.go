@@ -9,7 +9,7 @@ import (
 )
 
 // restoreStage gives the meters of a stage the records of its place.
-func restoreStage(links []admit.Link, records []*record, clocks Clocks) {
+func restoreStage(links []admit.Link, records []*record, clocks clockPair) {
 	for i, own := range pair(links, records) {
 		past := Past{link: links[i], clocks: clocks, own: own, all: records}
 		past.restore()
@@ -19,7 +19,7 @@ func restoreStage(links []admit.Link, records []*record, clocks Clocks) {
 // restoreShared gives the meters of a new key the records of its pattern. Each record goes
 // only to the first meter that matches it, and the key's other meters start afresh, since
 // the jobs that it counts were other keys'.
-func restoreShared(links []admit.Link, records []*record, clocks Clocks) {
+func restoreShared(links []admit.Link, records []*record, clocks clockPair) {
 	for i, own := range pair(links, records) {
 		if own != nil && own.heir == nil {
 			past := Past{link: links[i], clocks: clocks, own: own, all: []*record{own}}

@@ -15,7 +15,7 @@ const maxAge = 50 * 365 * 24 * time.Hour
 // Past is what was saved at one place, as offered to one of the meters that are there now.
 type Past struct {
 	link   admit.Link
-	clocks Clocks
+	clocks clockPair
 	own    *record   // the record that was paired with the meter, or nil
 	all    []*record // every record that it may draw on, own included
 	used   []*record // those that For has drawn on

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
@@ -65,7 +64,7 @@ func (c custom) Restore(now quota.Instant, past *Past) {
 
 // newRecord returns the record of a meter that has a [Rule]. It validates the record, so
 // that a user's rule cannot write a file that Read would refuse.
-func newRecord(m *admit.Meter, unit string, clocks Clocks) (*record, error) {
+func newRecord(m *admit.Meter, unit string, clocks clockPair) (*record, error) {
 	r := &record{ID: m.ID(), Policy: afterJSON(m.Kind.Name), Unit: afterJSON(unit), At: clocks.wall}
 	panicked := admit.Try(func() {
 		r.Spent = ruleOf(m).Save(clocks.now)
@@ -79,12 +78,7 @@ func newRecord(m *admit.Meter, unit string, clocks Clocks) (*record, error) {
 
 // afterJSON returns a name as it comes back from JSON, which replaces each byte that is
 // not UTF-8.
-func afterJSON(name string) string {
-	if utf8.ValidString(name) {
-		return name
-	}
-	return string([]rune(name))
-}
+func afterJSON(name string) string { return string([]rune(name)) }
 
 // empty reports whether restoring the record would change nothing.
 func (r *record) empty() bool {
