@@ -85,12 +85,11 @@ func WithObserver(observe func(Event)) Option {
 const feedLimit = 1 << 21
 
 // feed carries events to one observer.
-type feed = report.Feed[eventRecord, Event]
+type feed = report.Feed[eventRecord]
 
 func withFeed(observe func(Event), limit int) Option {
-	return func(c *config) {
-		c.feeds = append(c.feeds, report.NewFeed(limit, (*eventRecord).event, observe))
-	}
+	deliver := func(r *eventRecord, dropped int) { observe(r.event(dropped)) }
+	return func(c *config) { c.feeds = append(c.feeds, report.NewFeed(limit, deliver)) }
 }
 
 // flushFeeds waits until every observer has caught up, or until ctx ends.
@@ -133,6 +132,7 @@ func (s *Scheduler) newHistoryLocked(ctx context.Context) *jobHistory {
 	return &jobHistory{ctx: ctx, submitted: s.lock.Now()}
 }
 
+// beginWait notes that the job has begun to wait for an attempt.
 func (h *jobHistory) beginWait(at quota.Instant) {
 	h.queued = at
 	h.started = notStarted
@@ -146,6 +146,7 @@ func (j *job) emitLocked(kind EventKind, err error) {
 	}
 }
 
+// recordLocked brings j's history up to date, and pushes the event to every feed.
 func (j *job) recordLocked(kind EventKind, err error) {
 	s, o, h := j.node.s, j.options, j.options.history
 	var at quota.Instant

@@ -21,41 +21,37 @@ const (
 
 // Feed carries events to one observer, in order, without ever making the sender wait.
 //
-// The sender pushes a record, of type R, which is cheap to make. The feed's goroutine
-// turns it into an event, of type E, and calls the observer. That goroutine exists only
-// while records wait. A Feed is safe for concurrent use.
-type Feed[R, E any] struct {
-	limit    int
-	describe func(record *R, dropped int) E
-	observe  func(E)
+// The sender pushes a record, of type R, which is cheap to make. The feed's goroutine passes
+// it to the observer. That goroutine exists only while records wait. A Feed is safe for
+// concurrent use.
+type Feed[R any] struct {
+	limit   int
+	observe func(record *R, dropped int)
 
-	dropped   atomic.Uint64
-	panics    atomic.Uint64
-	lastPanic atomic.Pointer[error]
-
-	// droppedAndTold is how much of dropped has been passed to describe. Only the
-	// delivering goroutine uses it.
-	droppedAndTold uint64
+	// newlyDropped counts the records dropped since the observer was last called.
+	newlyDropped atomic.Int64
 
 	mu      sync.Mutex    // guards the fields below
 	pages   [][]R         // oldest first
 	waiting int           // how many records the pages hold
 	idle    chan struct{} // closed when the goroutine stops; nil while there is none
+	losses  Losses
 }
 
-// NewFeed returns a feed in which up to limit records may wait. describe makes an event
-// from a record and from the number of records dropped since the event before. observe is
-// the user's code: the feed survives its panics and its calls of runtime.Goexit.
-func NewFeed[R, E any](limit int, describe func(record *R, dropped int) E, observe func(E)) *Feed[R, E] {
-	return &Feed[R, E]{limit: limit, describe: describe, observe: observe}
+// NewFeed returns a feed in which up to limit records may wait. observe gets each record,
+// and the number dropped since the one before. It may run the user's code: the feed
+// survives its panics and its calls of runtime.Goexit.
+func NewFeed[R any](limit int, observe func(record *R, dropped int)) *Feed[R] {
+	return &Feed[R]{limit: limit, observe: observe}
 }
 
 // Push queues a copy of record, or drops it if the feed is full.
-func (f *Feed[R, E]) Push(record *R) {
+func (f *Feed[R]) Push(record *R) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.waiting == f.limit {
-		f.dropped.Add(1)
+		f.losses.Dropped++
+		f.newlyDropped.Add(1)
 		return
 	}
 	if len(f.pages) == 0 || len(f.pages[len(f.pages)-1]) == pageSize {
@@ -71,7 +67,7 @@ func (f *Feed[R, E]) Push(record *R) {
 }
 
 // Flush waits until the observer has caught up, or until ctx ends.
-func (f *Feed[R, E]) Flush(ctx context.Context) error {
+func (f *Feed[R]) Flush(ctx context.Context) error {
 	f.mu.Lock()
 	idle := f.idle
 	f.mu.Unlock()
@@ -94,16 +90,14 @@ type Losses struct {
 }
 
 // Losses returns the feed's losses so far.
-func (f *Feed[R, E]) Losses() Losses {
-	losses := Losses{Dropped: f.dropped.Load(), Panics: f.panics.Load()}
-	if last := f.lastPanic.Load(); last != nil {
-		losses.LastPanic = *last
-	}
-	return losses
+func (f *Feed[R]) Losses() Losses {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.losses
 }
 
 // deliver passes on the records in page, and then all that wait.
-func (f *Feed[R, E]) deliver(page []R) {
+func (f *Feed[R]) deliver(page []R) {
 	caughtUp := false
 	defer func() {
 		// If the observer ended this goroutine with runtime.Goexit, another takes over.
@@ -122,20 +116,20 @@ func (f *Feed[R, E]) deliver(page []R) {
 	}
 }
 
-// notify calls the observer with one record's event.
-func (f *Feed[R, E]) notify(record *R) {
-	dropped := f.dropped.Load()
-	event := f.describe(record, int(dropped-f.droppedAndTold))
-	f.droppedAndTold = dropped
-	if err := admit.Try(func() { f.observe(event) }); err != nil {
-		f.lastPanic.Store(new(err))
-		f.panics.Add(1)
+// notify calls the observer with one record.
+func (f *Feed[R]) notify(record *R) {
+	err := admit.Try(func() { f.observe(record, int(f.newlyDropped.Swap(0))) })
+	if err != nil {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.losses.Panics++
+		f.losses.LastPanic = err
 	}
 }
 
 // takePage removes and returns the oldest page. If there is none it returns nil and marks
 // the feed idle, in the same hold of the lock, so that the next Push starts a goroutine.
-func (f *Feed[R, E]) takePage() []R {
+func (f *Feed[R]) takePage() []R {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.pages) == 0 {

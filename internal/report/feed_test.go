@@ -15,11 +15,11 @@ import (
 
 type event struct{ number, dropped int }
 
-func newFeed(limit int, observe func(event)) *report.Feed[int, event] {
-	return report.NewFeed(limit, func(number *int, dropped int) event { return event{*number, dropped} }, observe)
+func newFeed(limit int, observe func(event)) *report.Feed[int] {
+	return report.NewFeed(limit, func(number *int, dropped int) { observe(event{*number, dropped}) })
 }
 
-func push(f *report.Feed[int, event], from, to int) {
+func push(f *report.Feed[int], from, to int) {
 	for number := from; number < to; number++ {
 		f.Push(&number)
 	}
