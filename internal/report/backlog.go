@@ -43,6 +43,22 @@ type Target struct {
 	PausedByUser bool
 }
 
+// Ages is how long some running jobs have run so far. The estimate learns the length of a
+// job from these ages, which spares every job the cost of being timed.
+type Ages struct {
+	nanoseconds float64
+	jobs        int
+}
+
+// With returns a with one more job.
+func (a Ages) With(age time.Duration) Ages { return Ages{a.nanoseconds + float64(age), a.jobs + 1} }
+
+// RunTime returns how long a job runs in all, or 0 if none is running. That is twice the
+// mean age, since on average a running job is halfway through.
+func (a Ages) RunTime() time.Duration {
+	return time.Duration(2 * a.nanoseconds / float64(max(a.jobs, 1)))
+}
+
 // Backlog is the waiting jobs of one target. Backlogs form a tree, as their targets do.
 // Build the whole tree with [Backlog.AddChild] before asking any of them for its estimate.
 type Backlog struct {
@@ -107,29 +123,27 @@ func (t *Target) timeToAdmit(count int) time.Duration {
 	}
 	jobs := float64(count)
 	wait := max(t.PauseLeft, t.Slots.TimeToAdmit(jobs, 1, t.RunTime))
-	for i := range t.Policies {
-		policy := &t.Policies[i]
+	for i, policy := range t.Policies {
+		ratio := 1.0
+		if t.CostRatios != nil {
+			ratio = t.CostRatios[i]
+		}
+		unit := unitOrRequests(policy.Unit)
+		stated := t.meanStatedCost(unit)
 		for _, usage := range policy.Usage {
-			cost := t.expectedCost(i, policy.Unit)
-			cost = t.withLateRefunds(cost, t.meanStatedCost(unitOrRequests(policy.Unit)), usage)
+			cost := t.withLateRefunds(stated*ratio, stated, usage)
 			wait = max(wait, usage.TimeToAdmit(jobs, cost, t.RunTime))
 		}
 		for _, reading := range policy.Readings {
-			cost := t.expectedCost(i, reading.Unit)
+			// A server may count in other units than the policy's, for which no ratio is known.
+			cost := stated * ratio
+			if other := unitOrRequests(reading.Unit); !quota.SameUnit(other, unit) {
+				cost = t.meanStatedCost(other)
+			}
 			wait = max(wait, timeToSpend(reading, jobs*cost, t.Now))
 		}
 	}
 	return wait
-}
-
-// expectedCost returns what a queued job will cost policy number i in unit, on average.
-func (t *Target) expectedCost(i int, unit string) float64 {
-	unit = unitOrRequests(unit)
-	cost := t.meanStatedCost(unit)
-	if t.CostRatios != nil && quota.SameUnit(unit, unitOrRequests(t.Policies[i].Unit)) {
-		cost *= t.CostRatios[i]
-	}
-	return cost
 }
 
 // withLateRefunds raises the cost that a job settles at, to allow for its holding all that it stated for

@@ -2,7 +2,7 @@
 // scheduler's insides: the scheduler hands it plain facts.
 //
 //   - [Backlog] estimates when the last queued job of a target will start.
-//   - [Top] picks the busiest keys of a set.
+//   - [Busiest] picks the busiest keys of a set.
 //   - [Table] prints a snapshot as text.
 //   - [Feed] carries events to an observer without holding up jobs.
 //
