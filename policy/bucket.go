@@ -21,7 +21,8 @@ type bucket interface {
 // bucketRule is the rule of a Rate or a Drip.
 type bucketRule struct{ bucket bucket }
 
-// bucketKind returns the kind of a policy whose rule is a bucketRule.
+// bucketKind returns the kind of a policy whose rule is a bucketRule. It has both of the short
+// cuts that [admit.Kind] describes.
 func bucketKind(name string) *admit.Kind {
 	return &admit.Kind{Name: name, Fits: bucketHasOne, Spend: spendOneFromBucket}
 }

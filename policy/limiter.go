@@ -21,7 +21,7 @@ import (
 // policy, even the calls that do not wait may take a trip to its server.
 type Limiter struct {
 	// These never change.
-	canSpend     bool           // whether Allow can take the short cut
+	canSpend     bool           // whether Allow can use admit.Lock.Spend, and so skip the permit
 	needsRelease error          // why work cannot be counted as instant, if it cannot
 	remotes      []admit.Remote // the rules of its shared policies
 
@@ -158,6 +158,7 @@ func (l *Limiter) decide(ctx context.Context, p *admit.Permit, request *admit.Re
 	return withdrawals, err
 }
 
+// checkCosts validates the costs that a caller stated, and keeps the last in each unit.
 func checkCosts(stated []quota.Cost) (costs []quota.Cost, err error) {
 	for _, cost := range stated {
 		checked, err := admit.NewCost(cost.Unit, cost.N)

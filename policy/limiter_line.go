@@ -20,7 +20,7 @@ type onRefusal uint8
 const (
 	failCheaply    onRefusal = iota // it gets errRefused, which costs no allocation
 	failWithReason                  // it gets a *LimitedError
-	wait
+	wait                            // it joins the line
 )
 
 var errRefused = errors.New("refused")
@@ -54,6 +54,8 @@ type caller struct {
 	err     error         // why, unless it was admitted
 }
 
+func (c *caller) inLine() bool { return c.index != 0 }
+
 // These methods, and those of its context, make a caller a [fairq.Job].
 
 func (c *caller) Index() *list.Index         { return &c.index }
@@ -79,8 +81,9 @@ func (line *callerLine) admit(ctx context.Context, p *admit.Permit, request *adm
 	now := line.lock.Now()
 	p.Open(&line.root.Stage, request)
 	allowed := p.Check(now, &line.denial)
-	nobodyWaitsTheirTurn := int(line.root.Waiting) == len(line.impatient)
-	if allowed && nobodyWaitsTheirTurn {
+	// Those who only await a server's reply hold no place in the order, and may be passed.
+	wouldOvertake := int(line.root.Waiting) > len(line.impatient)
+	if allowed && !wouldOvertake {
 		return take(p, request, now)
 	}
 	if how != wait {
@@ -95,12 +98,15 @@ func (line *callerLine) admit(ctx context.Context, p *admit.Permit, request *adm
 // refusal, or else the line's. It returns nil if only a server's reply is awaited.
 func (line *callerLine) firmRefusal() *admit.Refusal {
 	for _, r := range [...]*admit.Refusal{&line.denial.Hold, &line.hold} {
-		if r.Answer != quota.Yes && r.Answer != quota.Pending {
+		if isFirm(r) {
 			return r
 		}
 	}
 	return nil
 }
+
+// isFirm reports whether r is a real refusal: neither a yes nor a wait for a server's reply.
+func isFirm(r *admit.Refusal) bool { return r.Answer != quota.Yes && r.Answer != quota.Pending }
 
 func refusalError(r *admit.Refusal, now quota.Instant, how onRefusal) error {
 	switch {
@@ -131,10 +137,10 @@ func (line *callerLine) await(ctx context.Context, p *admit.Permit, request *adm
 	}
 	line.queues.Push(c)
 	line.Dispatch()
-	if c.index != 0 {
+	if c.inLine() {
 		line.lock.Await(c.decided, ctx.Done())
 	}
-	if c.index != 0 { // its context has ended
+	if c.inLine() { // its context has ended
 		line.Fail(c, ctx.Err())
 		line.Dispatch()
 	}
@@ -150,7 +156,7 @@ func (line *callerLine) recheck() {
 // Dispatch implements [fairq.Host]. It admits every caller whose turn has come.
 func (line *callerLine) Dispatch() {
 	for line.queues.HasOffer() {
-		line.lock.Now()
+		line.lock.Now() // Next and take share this reading of the clock
 		c := line.queues.Next()
 		if c == nil {
 			break
@@ -168,7 +174,7 @@ func (line *callerLine) Dispatch() {
 
 // turnAwayImpatient fails the callers who will not wait, if the one ahead of them has to.
 func (line *callerLine) turnAwayImpatient() {
-	if line.hold.Answer == quota.Yes || line.hold.Answer == quota.Pending {
+	if !isFirm(&line.hold) {
 		return
 	}
 	now := line.lock.Latest()
@@ -191,6 +197,7 @@ func (line *callerLine) Fail(c *caller, err error) {
 	line.leave(c, err)
 }
 
+// leave wakes a caller that has been taken out of the queue. err is nil if it was admitted.
 func (line *callerLine) leave(c *caller, err error) {
 	if c.options.NoWait {
 		line.impatient = slices.DeleteFunc(line.impatient, func(other *caller) bool { return other == c })

@@ -57,6 +57,7 @@ func InUnit(unit string, p Policy) Policy {
 // separate accounts.
 func Boundary() Policy { return admit.Boundary }
 
+// single is admit.Single under a name that keeps the embedded field out of the API.
 type single = admit.Single
 
 // base is what every policy of one quota embeds.

@@ -46,7 +46,8 @@ func (l *Limiter) reserve(ctx context.Context, stated []quota.Cost, how onRefusa
 
 // Observe passes on what the server said. A refusal pauses the limiter.
 func (r *Reservation) Observe(report quota.Report) {
-	r.whileHeld(func(l *Limiter, now quota.Instant) {
+	l := r.limiter
+	r.whileHeld(func(now quota.Instant) {
 		r.permit.Observe(now, l.lock.Clock().Now(), &report, admit.DefaultMaxPause)
 		if report.Throttled {
 			l.line.queues.Paused(&l.line.root, now)
@@ -60,24 +61,25 @@ func (r *Reservation) Observe(report quota.Report) {
 func (r *Reservation) Settle(unit string, n int64) error {
 	cost, err := admit.NewCost(unit, n)
 	if err == nil {
-		r.whileHeld(func(_ *Limiter, now quota.Instant) { r.permit.Settle(now, cost) })
+		r.whileHeld(func(now quota.Instant) { r.permit.Settle(now, cost) })
 	}
 	return err
 }
 
 // Release ends the work.
 func (r *Reservation) Release() {
-	r.whileHeld(func(_ *Limiter, now quota.Instant) {
+	r.whileHeld(func(now quota.Instant) {
 		r.released = true
 		r.permit.End(now)
 	})
 }
 
-func (r *Reservation) whileHeld(f func(*Limiter, quota.Instant)) {
+// whileHeld calls f under the lock, unless the reservation has been released.
+func (r *Reservation) whileHeld(f func(now quota.Instant)) {
 	l := r.limiter
 	l.lock.Lock()
 	defer l.lock.UnlockOrCrash()
 	if !r.released {
-		f(l, l.lock.Now())
+		f(l.lock.Now())
 	}
 }

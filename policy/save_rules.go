@@ -18,6 +18,7 @@ var (
 	_ saved.Rule = (*windowsRule)(nil)
 	_ saved.Rule = (*bucketRule)(nil)
 	_ saved.Rule = (*gateRule)(nil)
+	_ saved.Rule = (*trackerRule)(nil)
 )
 
 func windowShape(l quota.Limit) saved.Shape {
@@ -39,11 +40,11 @@ func (r *windowsRule) Shapes() (shapes []saved.Shape) {
 	return shapes
 }
 
-func (r *windowsRule) Save(now quota.Instant) (m saved.Spent) {
+func (r *windowsRule) Save(now quota.Instant) (spent saved.Spent) {
 	for w := range r.limited {
-		m.Counters = append(m.Counters, saved.NewCounter(windowShape(w.limit), now, w.counter.Spends(now)))
+		spent.Counters = append(spent.Counters, saved.NewCounter(windowShape(w.limit), now, w.counter.Spends(now)))
 	}
-	return m
+	return spent
 }
 
 func (r *windowsRule) Restore(now quota.Instant, past *saved.Past) {
@@ -54,6 +55,7 @@ func (r *windowsRule) Restore(now quota.Instant, past *saved.Past) {
 		}
 		spends := history.Timed()
 		if history.Kind.IsBucket() && history.Used > 0 {
+			// A bucket does not know when its debt arose, so take the latest that it can have.
 			spends = []quota.Spend{{At: history.At, N: history.Used}}
 		}
 		// Passing the spends through an empty window leaves those that still count.
@@ -116,6 +118,7 @@ func (r *bucketRule) Restore(now quota.Instant, past *saved.Past) {
 		shape = history.Shape
 	}
 	replay := newBucket(shape)
+	// A bucket's history is a debt, and a window's is spends.
 	replay.Owe(history.At, quota.Usage{Limit: shape.Limit(), Used: history.Used, Left: history.Left})
 	for _, s := range history.Timed() {
 		if history.Kind.IsWindow() && s.N > 0 {
@@ -167,4 +170,21 @@ func (r *gateRule) Restore(now quota.Instant, past *saved.Past) {
 		r.cooling = append(r.cooling, min(s.At, now))
 	}
 	slices.Sort(r.cooling)
+}
+
+func (r *trackerRule) Shapes() []saved.Shape { return r.documented.Shapes() }
+
+// Save saves the documented limits, and any wait that the server has imposed. It leaves out
+// what the server said was left, which will be stale, and which one probe finds out again.
+func (r *trackerRule) Save(now quota.Instant) saved.Spent {
+	spent := r.documented.Save(now)
+	spent.Held = r.server.HeldUntil(now).Sub(now)
+	return spent
+}
+
+func (r *trackerRule) Restore(now quota.Instant, past *saved.Past) {
+	r.documented.Restore(now, past)
+	if until := past.HeldUntil(); until > now {
+		r.server.HoldUntil(now, until)
+	}
 }

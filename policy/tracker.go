@@ -42,19 +42,19 @@ var trackerKind = &admit.Kind{Name: "tracker", Holds: true, Tracks: true}
 // NewTracker returns a tracker. If the server's documentation states limits, pass them
 // too. The tracker enforces them as [Windows] does, and shows them as its state's Usage.
 func NewTracker(documented ...quota.Limit) *Tracker {
-	must("NewTracker", validDocumented(documented))
+	must("NewTracker", validLimits(documented))
 	t := new(Tracker)
 	t.rule = trackerRule{documented: newWindowsRule(t.meter(), documented), server: track.New()}
-	t.rule.document(documented)
+	t.rule.server.Documented = slices.Clone(documented)
 	t.init(trackerKind, &t.rule)
 	return t
 }
 
 // Set replaces the documented limits, keeping what has been spent. There may be none.
 func (t *Tracker) Set(documented ...quota.Limit) error {
-	return t.set(validDocumented(documented), func(now quota.Instant) {
+	return t.set(validLimits(documented), func(now quota.Instant) {
 		t.rule.documented.setLimits(now, documented)
-		t.rule.document(documented)
+		t.rule.server.Documented = slices.Clone(documented)
 	})
 }
 
@@ -109,22 +109,11 @@ func (t *Tracker) Reserves() map[string]int64 {
 	return maps.Clone(t.rule.server.Reserves)
 }
 
-// validDocumented is validWindows, except that there may be no limits.
-func validDocumented(limits []quota.Limit) error {
-	if len(limits) == 0 {
-		return nil
-	}
-	return validWindows(limits)
-}
-
 // trackerRule admits what both the documented limits and the server's answers allow.
 type trackerRule struct {
 	documented windowsRule
 	server     track.Learner
 }
-
-// document tells the learner of the documented limits.
-func (r *trackerRule) document(limits []quota.Limit) { r.server.Documented = slices.Clone(limits) }
 
 // Learner gives package redispolicy the learner, so that it can share the tracker with a fleet.
 func (r *trackerRule) Learner() *track.Learner { return &r.server }

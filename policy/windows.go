@@ -50,6 +50,10 @@ func validWindows(limits []quota.Limit) error {
 	if len(limits) == 0 {
 		return errors.New("limits is empty (quota.Unlimited means no limit)")
 	}
+	return validLimits(limits)
+}
+
+func validLimits(limits []quota.Limit) error {
 	for _, limit := range limits {
 		if err := limit.Validate(); err != nil {
 			return err
