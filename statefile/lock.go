@@ -1,10 +1,10 @@
 package statefile
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"sync"
 
 	"github.com/gofrs/flock"
@@ -37,9 +37,10 @@ var (
 	// read or written.
 	heldMu sync.Mutex
 
-	// held belongs to the package because the operating system's locks belong to the
-	// process. It also keeps the garbage collector from closing the files.
-	held []heldLock
+	// held has each lock by the path under which it was taken. It belongs to the package
+	// because the operating system's locks belong to the process. It also keeps the
+	// garbage collector from closing the files.
+	held = map[string]heldLock{}
 )
 
 // own makes this process the owner of the state file at the real path, unless it
@@ -49,12 +50,12 @@ func own(path string) error {
 	defer heldMu.Unlock()
 
 	lockPath := path + lockSuffix
-	if indexOfFile(lockPath) >= 0 {
+	if takenAs(lockPath) != "" {
 		return nil
 	}
 	// If a lock was taken under this name, its file has since been deleted or replaced.
 	// It keeps nobody out any more.
-	if err := unlock(indexOfName(lockPath)); err != nil {
+	if err := unlock(lockPath); err != nil {
 		return err
 	}
 
@@ -69,7 +70,7 @@ func own(path string) error {
 	if err != nil {
 		return errors.Join(err, lock.Unlock())
 	}
-	held = append(held, heldLock{lock, file})
+	held[lockPath] = heldLock{lock, file}
 	return nil
 }
 
@@ -79,11 +80,8 @@ func disown(path string) error {
 	defer heldMu.Unlock()
 
 	lockPath := path + lockSuffix
-	i := indexOfFile(lockPath)
-	if i < 0 {
-		i = indexOfName(lockPath) // the file may have been deleted while it was open
-	}
-	return unlock(i)
+	// A file that was deleted while it was open can be found only by its name.
+	return unlock(cmp.Or(takenAs(lockPath), lockPath))
 }
 
 // lockFileMissing reports whether the state file at the real path has no lock file.
@@ -112,28 +110,29 @@ func tryLock(lockPath string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// indexOfFile finds the lock on the file that is now at lockPath, or returns -1.
-func indexOfFile(lockPath string) int {
+// takenAs returns the path under which this process locked the file that is now at
+// lockPath, or "" if it has not locked that file.
+func takenAs(lockPath string) string {
 	file, err := os.Stat(lockPath)
 	if err != nil {
-		return -1
+		return ""
 	}
-	return slices.IndexFunc(held, func(lock heldLock) bool { return os.SameFile(lock.file, file) })
+	for path, lock := range held {
+		if os.SameFile(lock.file, file) {
+			return path
+		}
+	}
+	return ""
 }
 
-// indexOfName finds the lock that was taken under the name lockPath, or returns -1.
-func indexOfName(lockPath string) int {
-	return slices.IndexFunc(held, func(lock heldLock) bool { return lock.Path() == lockPath })
-}
-
-// unlock closes and forgets held[i]. It does nothing if i is -1.
-func unlock(i int) error {
-	if i < 0 {
+// unlock closes and forgets the lock that was taken under lockPath, if there is one.
+func unlock(lockPath string) error {
+	lock, ok := held[lockPath]
+	if !ok {
 		return nil
 	}
-	lock := held[i]
 	// The lock is forgotten even if Unlock fails, as it can for a file that was deleted
 	// on a server. The garbage collector then closes the file.
-	held = slices.Delete(held, i, i+1)
+	delete(held, lockPath)
 	return lock.Unlock()
 }
