@@ -80,6 +80,9 @@ func (b *base) State() quota.State {
 
 // set applies new settings to a live policy, unless they are invalid.
 func (b *base) set(invalid error, apply func(now quota.Instant)) error {
+	if b.meter().Kind == nil {
+		return fmt.Errorf("policy: %w", admit.ErrZeroPolicy)
+	}
 	if invalid != nil {
 		return fmt.Errorf("policy: %s: %w", b.meter().Kind.Name, invalid)
 	}

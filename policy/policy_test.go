@@ -183,3 +183,8 @@ func TestSenselessVerdictFailsTheWorkInsteadOfSpinning(t *testing.T) {
 		})
 	}
 }
+
+func TestSettingAZeroValueIsAnError(t *testing.T) {
+	assert.ErrorContains(t, new(policy.Windows).Set(limitOf(1, time.Second)), "constructor")
+	assert.ErrorContains(t, new(policy.Rate).Set(limitOf(1, time.Second), 0), "constructor")
+}
