@@ -3,21 +3,25 @@ package saved
 import (
 	"cmp"
 	"io"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
 )
 
+// pageSize is how many places a page of a draft holds. One slice of a million places would
+// be copied, with the lock held, each time that it grew.
+const pageSize = 1024
+
 // Draft is a save in progress. Call [Book.CopyTo] and Add with the lock held, then Close,
 // and then Write without the lock. The lock may be released between any two calls.
 type Draft struct {
 	lock    *admit.Lock
-	places  map[string][]*place // by path, as in a Book
-	savedAt time.Time           // the latest reading of the wall clock
-	err     error               // from the first rule that failed to save
+	pages   [][]*place
+	savedAt time.Time // the latest reading of the wall clock
+	err     error     // from the first rule that failed to save
 
 	// sharedRecords has the records of meters that may be met again at another place.
 	sharedRecords map[*admit.Meter]*record
@@ -34,7 +38,6 @@ type Draft struct {
 func NewDraft(lock *admit.Lock) *Draft {
 	return &Draft{
 		lock:          lock,
-		places:        map[string][]*place{},
 		sharedRecords: map[*admit.Meter]*record{},
 		inEveryKey:    map[string][]admit.Link{},
 		sharedBefore:  map[*admit.Meter]bool{},
@@ -129,14 +132,11 @@ func (d *Draft) addPlace(p *place) {
 	if !hasSpent && p.PausedUntil.IsZero() {
 		return
 	}
-	// A key that is made during a save can be added twice, first from a book and then from
-	// its stage. The later replaces the earlier.
-	others := slices.DeleteFunc(d.places[p.Path], p.hasSameMeters)
-	d.places[p.Path] = append(others, p)
-}
-
-func (p *place) hasSameMeters(other *place) bool {
-	return slices.EqualFunc(p.records, other.records, func(a, b *record) bool { return a.ID == b.ID })
+	if len(d.pages) == 0 || len(d.pages[len(d.pages)-1]) == pageSize {
+		d.pages = append(d.pages, nil)
+	}
+	last := &d.pages[len(d.pages)-1]
+	*last = append(*last, p)
 }
 
 // Close follows the last Add. It saves the meters that all the keys of a set share under
@@ -156,10 +156,7 @@ func (d *Draft) Write(w io.Writer) error {
 	if d.err != nil {
 		return d.err
 	}
-	doc := &document{SavedAt: d.savedAt}
-	for _, path := range slices.Sorted(maps.Keys(d.places)) {
-		doc.Places = append(doc.Places, d.places[path]...)
-	}
+	doc := &document{SavedAt: d.savedAt, Places: sortedWithoutRepeats(slices.Concat(d.pages...))}
 	indexes := make(map[*record]int, len(doc.Places))
 	for _, p := range doc.Places {
 		for _, r := range p.records {
@@ -173,4 +170,21 @@ func (d *Draft) Write(w io.Writer) error {
 		}
 	}
 	return encode(w, doc)
+}
+
+// sortedWithoutRepeats sorts places by path. A key that is made during a save can be added
+// twice, first from the book and then from its stage. Of such repeats, the last is kept.
+func sortedWithoutRepeats(places []*place) []*place {
+	compare := func(a, b *place) int {
+		if order := strings.Compare(a.Path, b.Path); order != 0 {
+			return order
+		}
+		return slices.CompareFunc(a.records, b.records, func(x, y *record) int { return cmp.Compare(x.ID, y.ID) })
+	}
+	for i, p := range places {
+		p.addedAs = i
+	}
+	// Among repeats the last added sorts first, which is the one that CompactFunc keeps.
+	slices.SortFunc(places, func(a, b *place) int { return cmp.Or(compare(a, b), b.addedAs-a.addedAs) })
+	return slices.CompactFunc(places, func(a, b *place) bool { return compare(a, b) == 0 })
 }

@@ -27,6 +27,7 @@ type place struct {
 	PausedUntil time.Time `json:"paused_until,omitzero"`
 
 	records []*record // those that Indexes lists
+	addedAs int       // its position in a draft
 }
 
 // record is what one meter saved, however many places share that meter.

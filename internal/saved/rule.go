@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
@@ -78,7 +79,12 @@ func newRecord(m *admit.Meter, unit string, clocks clockPair) (*record, error) {
 
 // afterJSON returns a name as it comes back from JSON, which replaces each byte that is
 // not UTF-8.
-func afterJSON(name string) string { return string([]rune(name)) }
+func afterJSON(name string) string {
+	if utf8.ValidString(name) {
+		return name
+	}
+	return string([]rune(name))
+}
 
 // empty reports whether restoring the record would change nothing.
 func (r *record) empty() bool {
