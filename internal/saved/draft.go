@@ -44,8 +44,8 @@ func NewDraft(lock *admit.Lock) *Draft {
 	}
 }
 
-func (d *Draft) readClocks() Clocks {
-	clocks := ReadClocks(d.lock)
+func (d *Draft) readClocks() clockPair {
+	clocks := readClocks(d.lock)
 	d.savedAt = clocks.wall
 	return clocks
 }
@@ -77,7 +77,7 @@ func (d *Draft) narrowPattern(pattern string, keyLinks []admit.Link) {
 func (d *Draft) isShared(m *admit.Meter) bool { return m.Shared() || d.sharedBefore[m] }
 
 // recordsOf returns a record for each of the links whose rule can be saved.
-func (d *Draft) recordsOf(links []admit.Link, clocks Clocks) (records []*record) {
+func (d *Draft) recordsOf(links []admit.Link, clocks clockPair) (records []*record) {
 	for _, l := range links {
 		if ruleOf(l.Meter) == nil {
 			continue
@@ -91,7 +91,7 @@ func (d *Draft) recordsOf(links []admit.Link, clocks Clocks) (records []*record)
 
 // recordOf returns a meter's record, which for a shared meter is the same at every place.
 // If the rule fails, it returns nil and keeps the error for Write.
-func (d *Draft) recordOf(m *admit.Meter, unit string, clocks Clocks) *record {
+func (d *Draft) recordOf(m *admit.Meter, unit string, clocks clockPair) *record {
 	if r := d.sharedRecords[m]; r != nil && quota.SameUnit(r.Unit, unit) {
 		return r
 	}
@@ -104,7 +104,7 @@ func (d *Draft) recordOf(m *admit.Meter, unit string, clocks Clocks) *record {
 }
 
 // addUnclaimed saves a restored place whose stage has not been made since the restart.
-func (d *Draft) addUnclaimed(old *place, clocks Clocks) {
+func (d *Draft) addUnclaimed(old *place, clocks clockPair) {
 	p := &place{Path: old.Path}
 	if old.PausedUntil.After(clocks.wall) {
 		p.PausedUntil = old.PausedUntil

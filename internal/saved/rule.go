@@ -65,11 +65,11 @@ func (c custom) Restore(now quota.Instant, past *Past) {
 
 // newRecord returns the record of a meter that has a [Rule]. It validates the record, so
 // that a user's rule cannot write a file that Read would refuse.
-func newRecord(m *admit.Meter, unit string, clocks Clocks) (*record, error) {
+func newRecord(m *admit.Meter, unit string, clocks clockPair) (*record, error) {
 	r := &record{ID: m.ID(), Policy: afterJSON(m.Kind.Name), Unit: afterJSON(unit), At: clocks.wall}
 	panicked := admit.Try(func() {
 		r.Spent = ruleOf(m).Save(clocks.now)
-		r.Recovery = max(m.Rule.State(clocks.now).Recovery, r.Held)
+		r.Recovery = max(r.Recovery, r.Held, m.Rule.State(clocks.now).Recovery)
 	})
 	if err := cmp.Or(panicked, r.validate()); err != nil {
 		return nil, fmt.Errorf("policy %q: %w", r.Policy, err)
