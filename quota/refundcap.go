@@ -29,15 +29,22 @@ const (
 // take's own downwards. Debt that cannot be refunded lies above the stack, in no layer.
 //
 // Each call takes amortized logarithmic time. Memory follows the number of open takes, which
-// are those that may yet be refunded, so a bucket that has none holds no stack.
+// are those that may yet be refunded.
+//
+// A bucket that is not short of capacity needs only one layer, which is its whole debt. The stack
+// is made only when a second is needed, and is dropped when the last take is finished.
 type refundCap struct {
-	stack *debtStack // nil while no take is open
+	stack *debtStack
+	open  int32 // how many takes are open
+
+	// These describe the only layer, while there is no stack.
+	onlyOpen int32
+	onlyAt   Instant
 }
 
 type debtStack struct {
 	layers []layer // oldest first
 	total  uint128 // of the layers' amounts
-	open   int     // how many takes are open
 }
 
 // layer is a part of a bucket's debt. A take belongs to the newest layer that is not later
@@ -52,16 +59,21 @@ type layer struct {
 	below int32
 }
 
-// spareStacks saves an allocation for each take of a bucket whose jobs do not overlap.
+// spareStacks saves an allocation each time that a bucket needs a stack again.
 var spareStacks = sync.Pool{New: func() any { return new(debtStack) }}
 
 // take opens a take that raised the debt from before to after.
 func (r *refundCap) take(now Instant, before, after uint128) {
-	if r.stack == nil {
-		r.stack = spareStacks.Get().(*debtStack)
+	// If the bucket has been full since the earlier takes, they can get nothing back.
+	if r.stack == nil && (r.open == 0 || before.isZero()) {
+		if r.onlyAt != now {
+			r.onlyAt, r.onlyOpen = now, 0
+		}
+		r.onlyOpen++
+		r.open++
+		return
 	}
-	s := r.stack
-	s.wearTo(before)
+	s := r.stackAt(before)
 	if len(s.layers) == 0 || s.top().at < now {
 		s.push(now)
 	}
@@ -69,24 +81,35 @@ func (r *refundCap) take(now Instant, before, after uint128) {
 	top.amount = top.amount.add(after.sub(s.total))
 	top.open++
 	s.total = after
-	s.open++
+	r.open++
+}
+
+// stackAt returns the stack, worn down to the present debt. It makes one if there is none.
+func (r *refundCap) stackAt(debt uint128) *debtStack {
+	if r.stack == nil {
+		r.stack = spareStacks.Get().(*debtStack)
+		r.stack.layers = append(r.stack.layers, layer{at: r.onlyAt, amount: debt, open: r.onlyOpen, below: -1})
+		r.stack.total = debt
+		r.onlyOpen = 0
+	}
+	r.stack.wearTo(debt)
+	return r.stack
 }
 
 // wearTo notes that the refill has brought the debt down to debt. It must be called before
 // the debt rises other than by take.
 func (r *refundCap) wearTo(debt uint128) {
-	if r.stack != nil {
-		r.stack.wearTo(debt)
+	if r.open > 0 {
+		r.stackAt(debt)
 	}
 }
 
 // refund returns how much of want the take at since gets back, out of the present debt.
 func (r *refundCap) refund(since Instant, want, debt uint128) uint128 {
-	s := r.stack
-	if s == nil {
+	if r.open == 0 {
 		return uint128{}
 	}
-	s.wearTo(debt)
+	s := r.stackAt(debt)
 	own := s.find(since)
 	lacking := want
 	last := own
@@ -111,12 +134,18 @@ func (r *refundCap) refund(since Instant, want, debt uint128) uint128 {
 
 // finish closes a take that was made at since.
 func (r *refundCap) finish(since Instant) {
-	s := r.stack
-	if s == nil {
+	if r.open == 0 {
 		return
 	}
-	s.open--
-	if s.open == 0 {
+	r.open--
+	s := r.stack
+	if s == nil {
+		if since >= r.onlyAt {
+			r.onlyOpen--
+		}
+		return
+	}
+	if r.open == 0 {
 		r.stack = nil
 		if cap(s.layers) <= maxSpareLayers {
 			*s = debtStack{layers: s.layers[:0]}
