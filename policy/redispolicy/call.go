@@ -1,6 +1,7 @@
 package redispolicy
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -191,7 +192,7 @@ func (m *member) fillArgs(now quota.Instant, c *call) {
 		Acked:         calls.acked,
 		Pause:         microsUp(m.pausedUntil.Sub(now)),
 		PauseIsNew:    calls.pauseUnreported && now < m.pausedUntil,
-		Running:       m.hasRunningJobs(),
+		Running:       m.mayRefund(),
 		SpentHold:     calls.spentHold,
 		Want:          request.jobs,
 		WantsTicket:   m.wantsTicket(request),
@@ -206,6 +207,12 @@ func (m *member) fillArgs(now quota.Instant, c *call) {
 	for i, k := range m.counters {
 		c.Counters[i] = m.counterArgs(now, k, c, request.instant)
 	}
+}
+
+// mayRefund reports whether the member may give something back in a later call. A repeated call
+// leaves out the refunds of the jobs that have ended since its first copy.
+func (m *member) mayRefund() bool {
+	return m.hasRunningJobs() || slices.ContainsFunc(m.counters, func(k *counter) bool { return len(k.unsent.refunds) > 0 })
 }
 
 // keyShouldExist reports whether the key that the member knows should still be there when its
@@ -267,7 +274,7 @@ func (m *member) refundArgs(k *counter) (refunds [][2]int64) {
 		if r.report.keyID != m.calls.keyID {
 			continue
 		}
-		spentAt := r.report.keyTime
+		spentAt := r.report.actedAt
 		if k.countsFromArrival() {
 			spentAt = m.keyTimeNoLaterThan(r.arrivedAt)
 		}
@@ -356,6 +363,6 @@ func (c *callState) noteReply(now quota.Instant, replied *call, r *reply) {
 	c.roundTrips = [2]time.Duration{now.Sub(c.sentAt), c.roundTrips[0]}
 	if c.report != nil {
 		c.report.keyID = r.keyID
-		c.report.keyTime = r.keyTime
+		c.report.actedAt = r.actedAt
 	}
 }

@@ -125,9 +125,9 @@ func (k *counter) countArrivals(now quota.Instant) (next quota.Instant) {
 	return now.Add(still.Left)
 }
 
-// update applies an event of a job that the counter has charged cost. lastCallAt is when the
-// member's latest call was made. It reports whether the fleet has more room than it expects.
-func (k *counter) update(now quota.Instant, c *quota.Claim, e *quota.Event, r *receipt, cost int64, lastCallAt quota.Instant) (freedRoom bool) {
+// update applies an event of a job that the counter has charged cost. sealedAt is when the
+// member's latest report was sealed. It reports whether the fleet has more room than it expects.
+func (k *counter) update(now quota.Instant, c *quota.Claim, e *quota.Event, r *receipt, cost int64, sealedAt quota.Instant) (freedRoom bool) {
 	change := k.costChange(e, cost)
 	switch {
 	case k.Kind == kindGate:
@@ -145,7 +145,7 @@ func (k *counter) update(now quota.Instant, c *quota.Claim, e *quota.Event, r *r
 	k.countArrivals(now)
 	arrivedAt := min(c.Seen, c.Sent.Add(k.margin))
 	wholeCost := refund{n: cost, report: r.report, arrivedAt: arrivedAt}
-	reported := arrivedAt <= lastCallAt
+	reported := r.report.sent && arrivedAt <= sealedAt
 	switch {
 	case arrivedAt > now: // The request is still in flight.
 		k.inFlight += change
@@ -288,12 +288,14 @@ func reconcile(now quota.Instant, old []*counter, specs []counterSpec) []*counte
 }
 
 // inheritCounter returns a counter for a new limit. It starts with the most that an old counter
-// of the same resource has yet to report, and the script adds what has been reported.
+// of the same resource has yet to report, and the script adds what has been reported. It also takes
+// over the spend in the latest call, in case that call has to be repeated.
 func inheritCounter(now quota.Instant, old []*counter, s counterSpec) *counter {
 	k := new(counter)
 	for _, o := range old {
 		if o.sameResource(s.counterDef) {
 			k.unsent = spend{n: max(k.unsent.n, o.inFlight+o.unsent.n), at: now}
+			k.sent = spend{n: max(k.sent.n, o.sent.n), at: now}
 		}
 	}
 	return k

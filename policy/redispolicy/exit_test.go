@@ -2,6 +2,7 @@ package redispolicy_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -235,6 +236,21 @@ func TestFlushWithNothingToSayNeedsNoServer(t *testing.T) {
 		require.False(w, l.Allow())
 		require.NoError(w, l.Flush(w.Context()))
 		assert.Zero(w, w.now())
+	})
+}
+
+func TestFlushReturnsAGrantWhoseReplyWasLost(t *testing.T) {
+	timeline(t, func(w *world) {
+		other := w.process().limiter(window(5, 24*time.Hour))
+		require.True(w, other.Allow()) // The server now has the script, so the next call runs it.
+		p := w.process()
+		l := p.limiter(window(5, 24*time.Hour))
+		p.once(func(send func() error) error { return errors.Join(send(), errCut) })
+		require.False(w, l.Allow())
+		require.NoError(w, l.Flush(w.Context()))
+		p.exit()
+		w.until(time.Second)
+		assert.Equal(w, 4, drain(other))
 	})
 }
 

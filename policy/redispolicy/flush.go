@@ -30,7 +30,8 @@ func (m *member) setFlushable(flushable bool) {
 // the server has dropped the member's slots and ticket by itself.
 func (m *member) Flush(now quota.Instant) admit.Delivery {
 	m.releaseIfNoJobWaits()
-	if !m.needsReport() && !m.calls.busy() {
+	// A call that is under way or has failed may have got a grant, so either calls for one more.
+	if !m.needsReport() && !m.calls.busy() && !m.inOutage() {
 		return nil
 	}
 	if m.failFast {
@@ -88,7 +89,7 @@ func (m *member) finishFlushes(now quota.Instant) {
 			f.done <- nil
 		case !m.inOutage():
 			return false
-		case !m.needsReport(): // The call failed, but the server has missed nothing.
+		case !m.needsReport(): // The call failed, but the member knows of nothing to report.
 			f.done <- nil
 		case m.outage.clientClosed || now >= f.deadline:
 			f.done <- fmt.Errorf("redispolicy: reporting to %s: %w", m.key, m.outage.fault)

@@ -57,7 +57,8 @@ func newLocalShare(now quota.Instant, k *counter, members int64) *localShare {
 	if now < k.recoveredAt {
 		spent += (k.fleetUse + members - 1) / members // rounded up
 	}
-	s.take(now, min(spent, s.capacity))
+	// This may overdraw the share. It must, because the share's use is what the member will report.
+	s.take(now, min(spent, k.Cap))
 	return s
 }
 

@@ -294,3 +294,28 @@ func TestAnIdleMemberRecoversDuringAnOutage(t *testing.T) {
 		assert.Equal(w, trips, p.trips.Load())
 	})
 }
+
+func TestASpendThatIsLargerThanALocalShareIsChargedInFull(t *testing.T) {
+	for name, build := range map[string]func() policy.Policy{
+		"rolling": func() policy.Policy { return window(100, time.Hour) },
+		"fixed":   func() policy.Policy { return policy.NewWindows(quota.Limit{Count: 100, Per: time.Hour, Fixed: true}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			timeline(t, func(w *world) {
+				p := w.process()
+				l := p.limiter(build(), redispolicy.WithLocalShare(4))
+				job := w.start(l, 60)
+				w.until(ms)
+				p.cut.Store(true)
+				w.until(100 * ms)
+				require.NoError(w, job.Settle(quota.Requests, 70))
+				w.until(2 * time.Second)
+				job.Release()
+				require.False(w, l.Allow())
+				p.cut.Store(false)
+				w.until(5 * time.Second)
+				assert.Equal(w, 30, drain(w.process().limiter(build())))
+			})
+		})
+	}
+}

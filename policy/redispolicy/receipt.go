@@ -26,7 +26,7 @@ type reportStatus struct {
 
 	// These fields are from the call's reply. keyID is 0 until that comes.
 	keyID   int64
-	keyTime micros
+	actedAt micros
 }
 
 // issueReceipt returns the number of the receipt for a job that is starting.

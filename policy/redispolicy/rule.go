@@ -124,7 +124,7 @@ func (r *remoteRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) (
 	// An event is urgent if the fleet may now have more room, or less, than it expects.
 	urgent := false
 	for i, k := range receipt.counters {
-		freedRoom := k.update(now, c, e, receipt, r.charged(receipt, i, c), m.calls.sentAt)
+		freedRoom := k.update(now, c, e, receipt, r.charged(receipt, i, c), m.calls.firstSentAt)
 		urgent = urgent || freedRoom
 	}
 	if r.ownsCredit {

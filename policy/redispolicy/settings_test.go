@@ -160,3 +160,20 @@ func TestShareRefusesWhatItCannotKeep(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestANewWindowKeepsASpendWhoseReportFailed(t *testing.T) {
+	timeline(t, func(w *world) {
+		p := w.process()
+		limit := window(100, time.Hour)
+		l := p.limiter(limit)
+		require.NoError(w, l.Consume(1))
+		w.until(time.Second)
+		require.NoError(w, l.Consume(60))
+		p.cut.Store(true)
+		w.until(2 * time.Second)
+		require.NoError(w, limit.Set(per(100, 2*time.Hour)))
+		p.cut.Store(false)
+		w.until(5 * time.Second)
+		assert.Equal(w, 39, drain(l))
+	})
+}

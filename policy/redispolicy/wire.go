@@ -69,7 +69,7 @@ type callArgs struct {
 	Pause      micros `json:"pause,omitempty"`
 	PauseIsNew bool   `json:"pauseIsNew,omitempty"`
 
-	// Running means that the member has jobs that may yet give something back.
+	// Running means that the member may yet give something back, usually because it has jobs running.
 	Running bool `json:"running,omitempty"`
 
 	// SpentHold means that the member spent all of its previous hold, and left that out of Counters.
@@ -166,6 +166,7 @@ type journalArgs struct {
 type reply struct {
 	keyID    int64
 	keyTime  micros
+	actedAt  micros // the key time at which the call acted: earlier than keyTime if this copy is a repeat
 	unixTime micros
 	keyLife  time.Duration // until the key has nothing left to remember
 	pause    time.Duration // what is left of the fleet's pause
@@ -207,7 +208,7 @@ type counterStatus struct {
 // A reply is an array: headerNumbers integers, then counterNumbers more for each counter, and
 // then any pages as strings. The end of script/main.lua builds it.
 const (
-	headerNumbers  = 15
+	headerNumbers  = 16
 	counterNumbers = 5
 )
 
@@ -240,6 +241,7 @@ func parseReply(result *redis.Cmd, counters int) (*reply, error) {
 	r := &reply{
 		keyID:           next(),
 		keyTime:         micros(next()),
+		actedAt:         micros(next()),
 		unixTime:        micros(next()),
 		keyLife:         nextDuration(),
 		pause:           nextDuration(),

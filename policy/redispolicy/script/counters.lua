@@ -245,7 +245,7 @@ local function spend(c, t, n, mayBeEarlier, isExpiredHold)
     appendToLog(c, t, n)
     spentAt = c.newest
   elseif c.kind == 'fixed' then
-    c.clear = c.clear or previous
+    c.clear = c.clear or previous -- The first release made counters without it.
     if isLate(c, c.at, mayBeEarlier) then
       local since = c.ends and previous + 1 or c.clear
       c.late = c.late or {log = newLog(), first = 0, after = 0, per = c.per, used = 0, at = c.at, since = since}

@@ -93,6 +93,7 @@ local function buildReply(decision, journalComplete, recoveries)
   local reply = {
     tonumber(state.id),
     now,
+    state.members[me] and state.members[me][CALLED_AT] or now,
     unixTime,
     timeUntil(state.expires),
     timeUntil(state.pause),

@@ -100,20 +100,32 @@ local function anyBusy(except)
   return false, nil
 end
 
+-- Reports whether some member may yet send a refund. One that last said that it had jobs running may
+-- only be slow, so it counts for as long as it is remembered, and not just for its lease.
+local function refundMayCome()
+  if args.running or anyBusy(me) then return true end
+  for member, record in pairs(state.members) do
+    if member ~= me and record[RUNS_UNTIL] then return true end
+  end
+  return false
+end
+
 -- Drops what a counter keeps only for refunds, once no refund can come.
 local function dropRefundHistory(c)
   if c.lapsed and not next(c.lapsed) then c.lapsed = nil end
   local hasHistory = c.archive or (c.lows and #c.lows > 1)
-  if not hasHistory then return end
-  local refundMayCome = c.lapsed or args.running or anyBusy(me)
-  if not refundMayCome then forgetTroughs(c) end
+  if hasHistory and not c.lapsed and not refundMayCome() then forgetTroughs(c) end
 end
 
 -- Brings every counter up to the present, applies the report of a new call, and fills in held.
 local function applyReport()
   for id, c in pairs(counters) do
-    if isNewCall then reportTo(id, c) else advance(c, now) end
-    dropRefundHistory(c)
+    if isNewCall then
+      reportTo(id, c)
+      dropRefundHistory(c)
+    else
+      advance(c, now)
+    end
     held[id] = 0
     for _, hold in pairs(c.holds) do held[id] = held[id] + hold[AMOUNT] end
   end

@@ -134,6 +134,8 @@ local function newCounter(stated)
   if c.kind == 'rolling' or c.kind == 'gate' then
     c.log = newLog()
     c.first, c.after = 0, 0
+  elseif c.kind == 'fixed' then
+    c.clear = c.at -- There is no earlier window, so any of its spends can be refunded.
   elseif c.kind == 'credit' then
     c.used = UNLIMITED
     c.total, c.mark, c.ends = 0, 0, 0
