@@ -15,9 +15,7 @@ import (
 // of them, the window that it opens must still end on the calendar. Otherwise the count would be
 // cleared in the middle of a window, and the fleet would spend that window's quota twice.
 func TestADelayedCallOpensAWindowThatEndsOnTheCalendar(t *testing.T) {
-	sources, err := sourcesOf(policy.NewWindows(quota.Limit{Count: 10, Per: time.Minute, Calendar: time.UTC}))
-	require.NoError(t, err)
-	spec := specsOf(sources)[0]
+	spec := specsFor(t, policy.NewWindows(quota.Limit{Count: 10, Per: time.Minute, Calendar: time.UTC}))[0]
 	madeAt := quota.Instant(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC).UnixNano())
 	blank := newDriver(t)
 

@@ -1,10 +1,6 @@
 package redispolicy
 
-import (
-	"slices"
-
-	"github.com/sluice/sluice/quota"
-)
+import "github.com/sluice/sluice/quota"
 
 // counter is a member's side of one of the key's counters. An amount passes through these fields:
 //
@@ -38,7 +34,6 @@ type counter struct {
 	recoveredAt  quota.Instant // when all of the use has come back
 
 	// These are from the latest reply too, for a credit counter. See script/credit.lua.
-	metered    bool
 	credit     int64
 	totalSpent int64
 
@@ -64,13 +59,6 @@ type refund struct {
 	n         int64
 	report    *reportStatus // of the call that reported the job
 	arrivedAt quota.Instant // of the job's request, if the counter counts from arrival
-}
-
-// configure gives the counter new settings, and keeps its amounts.
-func (k *counter) configure(s counterSpec) {
-	k.counterSpec = s
-	k.localShare = nil
-	k.arrivals.Set(quota.Limit{Count: maxAmount}, s.margin)
 }
 
 // countsFromArrival reports whether the counter counts a request from when it reaches the API,
@@ -211,9 +199,12 @@ func (k *counter) applyStatus(now quota.Instant, status *counterStatus, held int
 	if k.Kind == kindCredit {
 		k.credit = -status.used
 		k.totalSpent = status.totalSpent
-		k.metered = k.credit < maxAmount/2 // A counter that limits nothing starts at maxAmount.
 	}
 }
+
+// metered reports whether this is a credit counter that limits the fleet. One that limits nothing
+// starts with a credit of maxAmount.
+func (k *counter) metered() bool { return k.Kind == kindCredit && k.credit < maxAmount/2 }
 
 // toHold returns what the server must go on holding for the member. That includes unsent, which
 // only a repeated call leaves out of its report.
@@ -262,41 +253,4 @@ func (k *counter) usage(now quota.Instant) quota.Usage {
 		}
 	}
 	return u
-}
-
-// reconcile returns the counters for new settings. An old counter with the same ID as a spec
-// carries on, and so does every credit counter.
-func reconcile(now quota.Instant, old []*counter, specs []counterSpec) []*counter {
-	var counters []*counter
-	for _, s := range specs {
-		var k *counter
-		if i := slices.IndexFunc(old, func(o *counter) bool { return o.sameCounter(s.counterDef) }); i >= 0 {
-			k = old[i]
-			k.countArrivals(now)
-		} else {
-			k = inheritCounter(now, old, s)
-		}
-		k.configure(s)
-		counters = append(counters, k)
-	}
-	for _, k := range old {
-		if k.Kind == kindCredit {
-			counters = append(counters, k)
-		}
-	}
-	return counters
-}
-
-// inheritCounter returns a counter for a new limit. It starts with the most that an old counter
-// of the same resource has yet to report, and the script adds what has been reported. It also takes
-// over the spend in the latest call, in case that call has to be repeated.
-func inheritCounter(now quota.Instant, old []*counter, s counterSpec) *counter {
-	k := new(counter)
-	for _, o := range old {
-		if o.sameResource(s.counterDef) {
-			k.unsent = spend{n: max(k.unsent.n, o.inFlight+o.unsent.n), at: now}
-			k.sent = spend{n: max(k.sent.n, o.sent.n), at: now}
-		}
-	}
-	return k
 }

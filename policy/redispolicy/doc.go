@@ -24,7 +24,7 @@
 // A member changes the key only by a call, which is one run of a Lua script, and it makes one call
 // at a time. A call first reports what the member's jobs have spent since its previous call. It
 // may then ask for room for more jobs. What the script returns is a reply; an answer is always the
-// API's.
+// API's. The script keeps key time, which is the time since the key was made.
 //
 // # Starting a job
 //
@@ -49,6 +49,13 @@
 // its hold with a report before the hold expires, the server counts all of it as spent. So a
 // member that is slow or dead can waste room, but cannot make the fleet exceed a limit.
 //
+// # Refunds
+//
+// A job may settle at less than it was charged. If no call has reported the job yet, the member
+// just reports less. Otherwise it sends a refund, which states when the spend was counted, since
+// the server must not give back what has already come back with time. Where that time is in doubt,
+// the refund errs on the small side.
+//
 // # Waiting for a turn
 //
 // If there is no room, the reply is a refusal, which says how long the job must wait. A member
@@ -66,8 +73,9 @@
 // call renews them, so only a member that is dead or cut off loses them.
 //
 // Calls are numbered. A call that gets no reply may have run, so the member repeats it under the
-// same number, and the script acts only on the first to arrive. The time from a failed call to
-// the next reply is an outage.
+// same number, and the script acts only on the first to arrive. A report is therefore sealed when
+// its call is first made: whatever jobs do after that waits for the next number. The time from a
+// failed call to the next reply is an outage.
 //
 // A key has an ID, which changes when the key is made afresh or is found to have missed writes.
 // Each call carries the ID and the counts from the member's latest reply. If the ID is no longer
@@ -84,16 +92,19 @@
 //
 // # Where things are
 //
-//	share.go, spec.go      the API, and the counters that a policy needs
+//	share.go               the API
+//	spec.go, configure.go  the counters that a policy needs, and following a Set
 //	member.go, rule.go     a member, and the rules through which jobs meet it
 //	counter.go, receipt.go what jobs have spent and the server has yet to hear of
 //	grant.go               asking for a grant, and using it
 //	refusal.go             remembering a refusal
 //	waitlist.go            taking, keeping and giving up a ticket
 //	schedule.go, flush.go  when to call
-//	call.go, wire.go       making a call, and its format
+//	call.go, args.go       making a call, and what it says
+//	reply.go               applying its reply
+//	wire.go                the format of both
 //	client.go              what the members of one Redis client share: pipeline.go and subscriber.go
 //	outage.go              what happens while calls fail, with localshare.go
-//	credit.go, journal.go  a shared Tracker, with entry.go
+//	tracker.go             a shared Tracker: credit.go, and journal.go with entry.go
 //	script/                the server's side; start with main.lua
 package redispolicy

@@ -27,11 +27,12 @@ func (m *member) setFlushable(flushable bool) {
 }
 
 // Flush implements [admit.Reporter]. During an outage it keeps trying for one lease. By then
-// the server has dropped the member's slots and ticket by itself.
+// the server has dropped the member's slots and ticket by itself. If the member knows of nothing to
+// report, it tries only one call.
 func (m *member) Flush(now quota.Instant) admit.Delivery {
 	m.releaseIfNoJobWaits()
-	// A call that is under way or has failed may have got a grant, so either calls for one more.
-	if !m.needsReport() && !m.calls.busy() && !m.inOutage() {
+	mayHaveUnseenGrant := m.calls.busy() || m.inOutage() // Its reply is on the way, or was lost.
+	if !m.needsReport() && !mayHaveUnseenGrant {
 		return nil
 	}
 	if m.failFast {

@@ -37,7 +37,7 @@ func plain(text string) string {
 
 // everyKind returns a call with arguments like l for one counter of every kind.
 func everyKind(t *testing.T, member string, seq int64, l counterArgs) *callArgs {
-	sources, err := sourcesOf(policy.Chain(
+	specs := specsFor(t, policy.Chain(
 		policy.NewRate(quota.Limit{Count: 1, Per: time.Second}, 100),
 		policy.NewRate(quota.Limit{Count: 1, Per: time.Minute}, 100),
 		policy.NewDrip(100, time.Minute, 4),
@@ -48,9 +48,8 @@ func everyKind(t *testing.T, member string, seq int64, l counterArgs) *callArgs 
 		policy.InUnit("tokens", policy.NewWindows(quota.Limit{Count: 100, Per: time.Hour})),
 		policy.NewGate(100, time.Minute),
 	))
-	require.NoError(t, err)
 	req := &callArgs{Member: member, ChannelPrefix: channelPrefix, Seq: seq, Lease: 1e7}
-	for _, s := range append(specsOf(sources), creditSpec(quota.Requests)) {
+	for _, s := range append(specs, creditSpec(quota.Requests)) {
 		l.counterDef, l.TTL, l.Edges = s.counterDef, 1e7, s.calendarEdges(storedAt)
 		req.Counters = append(req.Counters, l)
 	}

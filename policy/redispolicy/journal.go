@@ -154,7 +154,7 @@ func (m *member) timeProbe(now quota.Instant) *probeTiming {
 	case j.replay == nil || !j.replay.Counts():
 		return &probeTiming{NoCounts: true}
 	}
-	serverNow := m.serverTime(now)
+	serverNow := m.calls.serverTime(now)
 	claim := m.tracker.askedClaim
 	if claim.LastCall != quota.Forever {
 		claim.LastCall = serverNow.Add(claim.LastCall.Sub(now))

@@ -98,44 +98,6 @@ func (m *member) policy() admit.Policy {
 	return chain
 }
 
-// applySettings follows a Set on the source of one rule. The new settings apply to waiting jobs
-// too. It takes the lock.
-func (m *member) applySettings(r *remoteRule) {
-	m.settingsMu.Lock()
-	defer m.settingsMu.Unlock()
-	specs := specsOf(m.sources)
-	r.meter.Reconfigure(func(now quota.Instant) {
-		m.dropGrant()
-		m.forgetRefusals()
-		m.configure(now, specs)
-		if m.calls.seq > 0 { // The server has the old settings only if the member has called.
-			m.reportNow(now)
-		}
-		m.wakeJobs()
-	})
-}
-
-// configure gives the member the counters that specs describe.
-func (m *member) configure(now quota.Instant, specs []counterSpec) {
-	m.settingsVersion++
-	m.reportDelay = maxReportDelay
-	for _, s := range specs {
-		if s.Kind != kindGate { // A freed slot is reported at once in any case.
-			m.reportDelay = min(m.reportDelay, s.harmlessDelay())
-		}
-	}
-	m.setCounters(reconcile(now, m.counters, specs))
-}
-
-// setCounters replaces the member's counters, and gives each rule those of its source.
-func (m *member) setCounters(counters []*counter) {
-	m.counters = counters
-	for i, r := range m.rules {
-		r.counters = slices.DeleteFunc(slices.Clone(counters), func(k *counter) bool { return k.source != i })
-		r.currentReceipt = nil // It lists the old counters.
-	}
-}
-
 // update takes the lock, runs f, and has the waiting jobs checked again.
 func (m *member) update(f func(now quota.Instant)) {
 	m.lock.Lock()

@@ -304,7 +304,7 @@ func TestASpendThatIsLargerThanALocalShareIsChargedInFull(t *testing.T) {
 			timeline(t, func(w *world) {
 				p := w.process()
 				l := p.limiter(build(), redispolicy.WithLocalShare(4))
-				job := w.start(l, 60)
+				job := reserve(w.T, l, 60)
 				w.until(ms)
 				p.cut.Store(true)
 				w.until(100 * ms)

@@ -138,17 +138,14 @@ func (p *pipeline) send(calls []*call) []*redis.Cmd {
 	for i, c := range calls {
 		results[i] = script().EvalSha(ctx, pipe, []string{c.member.key}, &c.callArgs)
 	}
-	_, err := pipe.Exec(ctx)
-	if err == nil {
-		return results
-	}
+	_, _ = pipe.Exec(ctx) // Each result holds its own error.
 
-	// A server that has not cached the script needs its text.
+	// A server that has not cached the script needs its text. An empty pipeline sends nothing.
 	for i, c := range calls {
 		if redis.HasErrorPrefix(results[i].Err(), "NOSCRIPT") {
 			results[i] = script().Eval(ctx, pipe, []string{c.member.key}, &c.callArgs)
 		}
 	}
-	_, _ = pipe.Exec(ctx) // Each result holds its own error.
+	_, _ = pipe.Exec(ctx)
 	return results
 }

@@ -36,9 +36,6 @@ func (r *remoteRule) issueReceipt() int64 {
 		r.currentReceipt = r.newReceipt()
 	}
 	current := r.currentReceipt
-	if r.receipts == nil {
-		r.receipts = map[int64]*receipt{}
-	}
 	if current.runningJobs == 0 {
 		r.receipts[current.number] = current
 	}

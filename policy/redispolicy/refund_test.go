@@ -13,13 +13,6 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// start returns a running job that costs n requests.
-func (w *world) start(l *policy.Limiter, n int64) *policy.Reservation {
-	r, err := l.Reserve(w.Context(), quota.Cost{Unit: quota.Requests, N: n})
-	require.NoError(w, err)
-	return r
-}
-
 // refundAll ends a job that turns out to have cost nothing.
 func (w *world) refundAll(r *policy.Reservation) {
 	require.NoError(w, r.Settle(quota.Requests, 0))
@@ -44,7 +37,7 @@ func TestAFixedWindowRefundsItsFirstJob(t *testing.T) {
 			return windows
 		}
 		a, b := w.distant(20*ms).limiter(build()), w.process().limiter(build())
-		first := w.start(a, 60)
+		first := reserve(w.T, a, 60)
 		w.until(w.now() + 5*ms)
 		require.NoError(w, b.Consume(1)) // The server gets this call before the report of the first job.
 		w.until(time.Second)
@@ -59,7 +52,7 @@ func TestABucketRefundsAMemberThatWasSilentForALease(t *testing.T) {
 		slow := w.process()
 		a, b := slow.limiter(dailyDrip(), redispolicy.WithLease(time.Second)), w.process().limiter(dailyDrip())
 		w.spendOneByOne(b, 2)
-		job := w.start(a, 60)
+		job := reserve(w.T, a, 60)
 		w.until(200 * ms)
 		slow.once(func(send func() error) error {
 			time.Sleep(2 * time.Second)
@@ -78,7 +71,7 @@ func TestABucketRefundsAJobThatEndsInAnOutage(t *testing.T) {
 		p := w.process()
 		a, b := p.limiter(dailyDrip()), w.process().limiter(dailyDrip())
 		w.spendOneByOne(b, 2)
-		job := w.start(a, 60)
+		job := reserve(w.T, a, 60)
 		w.until(200 * ms)
 		w.spendOneByOne(b, 2)
 		p.cut.Store(true)
@@ -97,7 +90,7 @@ func TestAWindowRefundsAJobThatRepeatedCallsLeftOut(t *testing.T) {
 		p := w.process()
 		l := p.limiter(window(100, time.Hour), redispolicy.WithLocalShare(1))
 		p.cut.Store(true)
-		job := w.start(l, 60)
+		job := reserve(w.T, l, 60)
 		w.until(3 * time.Second)
 		w.refundAll(job)
 		p.cut.Store(false)
@@ -113,7 +106,7 @@ func TestARepeatedReportDoesNotRaiseABucketsRefund(t *testing.T) {
 		build := func() policy.Policy { return policy.NewDrip(100, time.Second, 100) }
 		p := w.process()
 		a, b := p.limiter(build()), w.process().limiter(build())
-		first := w.start(a, 100)
+		first := reserve(w.T, a, 100)
 		p.once(func(send func() error) error {
 			err := send()
 			time.Sleep(1500 * ms)

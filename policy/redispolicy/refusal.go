@@ -93,7 +93,7 @@ func (m *member) noteRefusal(now quota.Instant, c *call, r *reply) {
 		notBefore:  quota.Always,
 	}
 	if k.Kind == kindCredit {
-		k.refusal.limit = m.tracker.journal.limitOn(m.serverTime(now), quota.Cost{Unit: k.unit, N: k.refusal.cost})
+		k.refusal.limit = m.tracker.journal.limitOn(m.calls.serverTime(now), quota.Cost{Unit: k.unit, N: k.refusal.cost})
 		k.refusal.creditCosts = c.creditCosts()
 	}
 

@@ -13,7 +13,6 @@ import (
 type remoteRule struct {
 	admit.Single
 	meter    *admit.Meter
-	kind     admit.Kind
 	member   *member
 	follower admit.Follower // hears of a Set on the source
 
@@ -33,12 +32,9 @@ var _ admit.Remote = (*remoteRule)(nil)
 
 func newRemoteRule(m *member, src source) *remoteRule {
 	local := src.meter.Kind
-	r := &remoteRule{
-		member: m,
-		kind:   admit.Kind{Name: local.Name, Holds: local.Holds, Tracks: local.Tracks, Flat: local.Flat, Remote: true},
-	}
+	r := &remoteRule{member: m, receipts: map[int64]*receipt{}}
 	r.meter = admit.MeterOf(&r.Single)
-	r.meter.Kind = &r.kind
+	r.meter.Kind = &admit.Kind{Name: local.Name, Holds: local.Holds, Tracks: local.Tracks, Flat: local.Flat, Remote: true}
 	r.meter.Rule = r
 	r.follower.Changed = func() { m.applySettings(r) }
 	// A second Tracker in the chain would get the same answers, so only the first has credit.

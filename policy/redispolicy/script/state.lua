@@ -14,7 +14,7 @@
 --   queue     the waitlist. See waitlist.lua.
 --   journal   only for a Tracker. See credit.lua.
 
-local KEY_LINGER = 1e6 -- how long a key outlasts its contents; keyLinger in call.go
+local KEY_LINGER = 1e6 -- how long a key outlasts its contents; keyLinger in args.go
 local MEMBER_MEMORY = 1e7 -- how long a member's latest call and its expired hold are remembered
 
 -- After 3 years a key time has 15 digits, and only 14 are stored. From then on it is rounded down
