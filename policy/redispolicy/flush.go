@@ -27,10 +27,12 @@ func (m *member) setFlushable(flushable bool) {
 }
 
 // Flush implements [admit.Reporter]. During an outage it keeps trying for one lease. By then
-// the server has dropped the member's slots and ticket by itself.
+// the server has dropped the member's slots and ticket by itself. If the member knows of nothing to
+// report, it tries only one call.
 func (m *member) Flush(now quota.Instant) admit.Delivery {
 	m.releaseIfNoJobWaits()
-	if !m.needsReport() && !m.calls.busy() {
+	mayHaveUnseenGrant := m.calls.busy() || m.inOutage() // Its reply is on the way, or was lost.
+	if !m.needsReport() && !mayHaveUnseenGrant {
 		return nil
 	}
 	if m.failFast {
@@ -88,7 +90,7 @@ func (m *member) finishFlushes(now quota.Instant) {
 			f.done <- nil
 		case !m.inOutage():
 			return false
-		case !m.needsReport(): // The call failed, but the server has missed nothing.
+		case !m.needsReport(): // The call failed, but the member knows of nothing to report.
 			f.done <- nil
 		case m.outage.clientClosed || now >= f.deadline:
 			f.done <- fmt.Errorf("redispolicy: reporting to %s: %w", m.key, m.outage.fault)

@@ -26,7 +26,7 @@ type reportStatus struct {
 
 	// These fields are from the call's reply. keyID is 0 until that comes.
 	keyID   int64
-	keyTime micros
+	actedAt micros
 }
 
 // issueReceipt returns the number of the receipt for a job that is starting.
@@ -36,9 +36,6 @@ func (r *remoteRule) issueReceipt() int64 {
 		r.currentReceipt = r.newReceipt()
 	}
 	current := r.currentReceipt
-	if r.receipts == nil {
-		r.receipts = map[int64]*receipt{}
-	}
 	if current.runningJobs == 0 {
 		r.receipts[current.number] = current
 	}
