@@ -139,6 +139,9 @@ func (a *attempt) run(by runner) (next *attempt) {
 func (a *attempt) finish(err error, retry bool, by runner) (next *attempt) {
 	j := a.job
 	s := j.node.s
+	if by == byWorker { // before the lock, so that no worker is started in place of one that is waiting for it
+		s.workers.searching.Add(1)
+	}
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	now := s.lock.Now()
@@ -153,7 +156,6 @@ func (a *attempt) finish(err error, retry bool, by runner) (next *attempt) {
 		s.workers.Dispatch()
 		return nil
 	}
-	s.workers.searching++
 	return s.workers.nextAttemptLocked()
 }
 

@@ -99,7 +99,7 @@ func (j *job) awaitRoomLocked(ctx context.Context, to Target) (kept bool, err er
 // awaitImminentRoomLocked returns ErrQueueFull, unless a worker is on its way to start a queued job.
 // That job is not really waiting, so it lets the worker arrive and returns nil.
 func (s *Scheduler) awaitImminentRoomLocked() error {
-	if s.workers.searching == 0 {
+	if s.workers.searching.Load() == 0 {
 		return ErrQueueFull
 	}
 	// Next fails the hopeless jobs that it comes across, which may itself make room.

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
@@ -18,22 +19,25 @@ import (
 // is kept searching, which means on its way to ask for a job. Quick jobs therefore share a couple of
 // goroutines, slow ones get one each, and an idle scheduler has none.
 //
-// A search begins in Dispatch, when an attempt finishes, or when the timer fires. It ends in
-// nextAttemptLocked, or in startOrStopSearchLocked if there is no job. While one is counted, Dispatch does
-// nothing, since that search will find whatever has changed.
+// A search begins in Dispatch, when a worker's job returns, or when the timer fires. It ends in
+// endSearchLocked. While one is counted, Dispatch does nothing, since that search will find whatever has changed.
 type workers struct {
 	s          *Scheduler
-	searching  int
+	searching  atomic.Int32 // it may rise without the lock, but falls only with it
 	goroutines sync.WaitGroup
 }
+
+// mostSearching is how many workers may be searching before one leaves. Only one can hold the lock, so more than a
+// few just queue for it. Each keeps its last job's slots meanwhile, and would fill a gate with jobs that are over.
+const mostSearching = 3
 
 // Dispatch sees to it that a job which can start does. Whatever may have let one start ends by
 // calling it, with the lock held.
 func (ws *workers) Dispatch() {
-	if ws.searching > 0 {
+	if ws.searching.Load() > 0 {
 		return
 	}
-	ws.searching++ // on behalf of the worker that it may start
+	ws.searching.Add(1) // on behalf of the worker that it may start
 	s := ws.s
 	s.lock.WakeDue()
 	if s.queues.HasOffer() {
@@ -46,8 +50,7 @@ func (ws *workers) Dispatch() {
 
 // endSearchLocked counts one search fewer. After the last, the jobs that are left may have long to wait.
 func (ws *workers) endSearchLocked() {
-	ws.searching--
-	if ws.searching == 0 {
+	if ws.searching.Add(-1) == 0 {
 		ws.s.contexts.CatchUp()
 	}
 }
@@ -138,6 +141,10 @@ func runAll(a *attempt) {
 // The lock's latest reading of the clock must be fresh.
 func (ws *workers) nextAttemptLocked() (a *attempt) {
 	s := ws.s
+	if ws.searching.Load() > mostSearching {
+		ws.endSearchLocked()
+		return nil
+	}
 	// This is catchUpLocked, without a second reading of the clock for each job.
 	if s.alarms.FireDue(s.lock.Latest()) {
 		s.lock.Now()
@@ -149,7 +156,7 @@ func (ws *workers) nextAttemptLocked() (a *attempt) {
 		}
 		s.lock.Now() // a user's rule panicked, and failed the job
 	}
-	if a != nil && ws.searching == 1 {
+	if a != nil && ws.searching.Load() == 1 {
 		ws.startOrStopSearchLocked() // this worker may now block, and no other is searching
 	} else {
 		ws.endSearchLocked()
@@ -166,11 +173,11 @@ func (ws *workers) fireAlarms() *attempt {
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	s.alarms.TimerFired(s.lock.Now())
-	if ws.searching > 0 || !s.lock.RealTime() {
+	if ws.searching.Load() > 0 || !s.lock.RealTime() {
 		ws.Dispatch()
 		return nil
 	}
-	ws.searching++
+	ws.searching.Add(1)
 	s.lock.Now()
 	return ws.nextAttemptLocked()
 }
