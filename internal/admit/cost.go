@@ -22,19 +22,21 @@ func NewCost(unit string, n int64) (quota.Cost, error) {
 
 // WithCost puts cost into costs, in place of any other in its unit.
 func WithCost(costs []quota.Cost, cost quota.Cost) []quota.Cost {
-	for i := range costs {
-		if quota.SameUnit(costs[i].Unit, cost.Unit) {
-			costs[i] = cost
-			return costs
-		}
+	if i := indexOfUnit(costs, cost.Unit); i >= 0 {
+		costs[i] = cost
+		return costs
 	}
 	return append(costs, cost)
+}
+
+func indexOfUnit(costs []quota.Cost, unit string) int {
+	return slices.IndexFunc(costs, func(c quota.Cost) bool { return quota.SameUnit(c.Unit, unit) })
 }
 
 // WithMissing returns costs and those of more that are in other units. It changes neither.
 func WithMissing(costs, more []quota.Cost) []quota.Cost {
 	for _, cost := range more {
-		if !slices.ContainsFunc(costs, func(c quota.Cost) bool { return quota.SameUnit(c.Unit, cost.Unit) }) {
+		if indexOfUnit(costs, cost.Unit) < 0 {
 			costs = append(slices.Clip(costs), cost)
 		}
 	}

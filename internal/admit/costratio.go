@@ -33,7 +33,7 @@ func (h *costHistory) ratio() float64 {
 // keepStatedCost remembers the attempt's cost in unit, before Settle replaces it. If the
 // attempt settles twice, the cost from before the first time is kept.
 func (p *Permit) keepStatedCost(unit string) {
-	if _, kept := findCost(p.stated, unit); !kept {
+	if indexOfUnit(p.stated, unit) < 0 {
 		cost, _ := p.claim.CostIn(unit)
 		p.stated = append(p.stated, quota.Cost{Unit: unit, N: cost})
 	}
@@ -43,9 +43,9 @@ func (p *Permit) keepStatedCost(unit string) {
 // must hold the attempt's cost at that link.
 func (p *Permit) recordCost(l Link) {
 	history, settled := &l.Meter.costs, p.claim.Cost
-	stated, hasSettled := findCost(p.stated, l.Unit())
-	if !hasSettled {
-		stated = settled
+	stated := settled
+	if i := indexOfUnit(p.stated, l.Unit()); i >= 0 {
+		stated = p.stated[i].N
 	}
 	if stated == 0 {
 		return // no ratio turns nothing into something
@@ -60,15 +60,6 @@ func (p *Permit) recordCost(l Link) {
 		}
 	}
 	history.add(stated, settled)
-}
-
-func findCost(costs []quota.Cost, unit string) (n int64, found bool) {
-	for _, cost := range costs {
-		if quota.SameUnit(cost.Unit, unit) {
-			return cost.N, true
-		}
-	}
-	return 0, false
 }
 
 // CostRatios returns the cost ratio of each policy that States returns, in the same order.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"weak"
 
+	"github.com/sluice/sluice/internal/list"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -32,14 +33,8 @@ func (m *Meter) Follow(f *Follower) {
 	if m.followers == nil {
 		m.followers = new(followers)
 	}
-	all := *m.followers
-	// Dropping the dead only when the slice is full, and then leaving room for as many again,
-	// keeps the cost of each call constant.
-	if len(all) == cap(all) {
-		all = slices.DeleteFunc(all, func(w weak.Pointer[Follower]) bool { return w.Value() == nil })
-		all = slices.Grow(all, len(all))
-	}
-	*m.followers = append(all, weak.Make(f))
+	isDead := func(w weak.Pointer[Follower]) bool { return w.Value() == nil }
+	*m.followers = list.AppendPruning(*m.followers, weak.Make(f), isDead)
 }
 
 // Change takes the lock, runs f, and has the waiters ask again. f may be a user's code, so its

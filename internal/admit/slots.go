@@ -78,7 +78,7 @@ func (m *Meter) SlotFreeAt(now quota.Instant) quota.Instant {
 // TakeSlot takes a slot without a permit, whether or not the meter has one free.
 func (m *Meter) TakeSlot(now quota.Instant) (release func(now quota.Instant)) {
 	claim := slotClaim(now)
-	m.Rule.Check(now, claim) // a rule is promised a Check before each Take
+	m.Rule.Check(now, claim) // a rule may count on a Check to bring it up to now
 	m.Rule.Take(now, claim)
 	m.running++
 	return func(now quota.Instant) {

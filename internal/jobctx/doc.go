@@ -27,8 +27,8 @@
 // # Following a source
 //
 // Err asks the ancestors and the base each time, so it needs no link. Only Done and AfterFunc add a
-// follower, to each of the context's sources. A source holds a channel weakly, so the garbage
-// collector finds out when nobody can be waiting on it any more. That meets the second need.
+// follower, to each of the context's sources. A source holds all but its latest channels weakly, so
+// the garbage collector finds out when nobody can be waiting on one any more. That meets the second need.
 //
 // All the jobs whose bases share a Done channel share one source, behind one context.AfterFunc. A
 // sweep after each garbage collection drops the dead followers, and lets go of a base that has none

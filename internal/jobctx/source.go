@@ -3,6 +3,8 @@ package jobctx
 import (
 	"slices"
 	"sync"
+
+	"github.com/sluice/sluice/internal/list"
 )
 
 // source is something that ends once, and the followers that it must then act on.
@@ -43,7 +45,7 @@ func (s *source) add(f follower) bool {
 func (s *source) emptyRecent() {
 	for _, f := range slices.Backward(s.recent) {
 		if !f.dead() {
-			s.older = appendPruning(s.older, f.weakened(), follower.dead)
+			s.older = list.AppendPruning(s.older, f.weakened(), follower.dead)
 		}
 	}
 	clear(s.first[:])
@@ -78,14 +80,4 @@ func (s *source) closeIfDeserted() bool {
 	}
 	s.closed = len(s.older) == 0
 	return s.closed
-}
-
-// appendPruning is append that first drops the dead elements of a full slice. It then leaves room
-// for as many again as survived, so the pruning costs each call a constant time on average.
-func appendPruning[E any](all []E, e E, dead func(E) bool) []E {
-	if len(all) == cap(all) {
-		all = slices.DeleteFunc(all, dead)
-		all = slices.Grow(all, len(all))
-	}
-	return append(all, e)
 }

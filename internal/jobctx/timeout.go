@@ -9,6 +9,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/list"
 )
 
 // Timeouts makes the contexts of attempts that have a timeout.
@@ -98,7 +99,7 @@ func (s *state[J]) startTimerIfNeeded() {
 func (ts *Timeouts[J]) keep(t timer) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	ts.timers = appendPruning(ts.timers, t, func(t timer) bool {
+	ts.timers = list.AppendPruning(ts.timers, t, func(t timer) bool {
 		deserted := t.source.closeIfDeserted()
 		if deserted {
 			t.stop()
