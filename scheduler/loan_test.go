@@ -375,6 +375,52 @@ func TestAJobBorrowsFromWhoeverAwaitsItsParent(t *testing.T) {
 	}
 }
 
+func TestAChildBorrowsFromAnAncestorsNextAttempt(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		a, b := r.Endpoint("a", policy.NewGate(1, time.Minute)), r.Endpoint("b", policy.NewGate(1, 0))
+		retry := scheduler.Retry(scheduler.RetryPolicy{Attempts: 2, If: func(error, bool) bool { return true }})
+		attempts := 0
+		parent := submitBody(r.ctx, a, func(ctx context.Context) error {
+			attempts++
+			if attempts > 1 {
+				_, err := scheduler.Do(ctx, b, r.job("child", 0))
+				return err
+			}
+			submitBody(ctx, b, func(ctx context.Context) error {
+				_, err := scheduler.Do(ctx, a, r.job("grandchild", 0))
+				return err
+			})
+			time.Sleep(time.Second)
+			return assert.AnError
+		}, retry)
+		_, err := parent.Await(r.timeout(time.Hour))
+		require.NoError(t, err)
+		assert.Equal(t, []string{"grandchild", "child"}, r.order())
+	})
+}
+
+func TestAChildBorrowsFromWhoeverComesToAwaitAnAncestorAtWork(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		api := r.Endpoint("api", policy.NewGate(1, 0))
+		ancestor := submitBody(r.ctx, r, func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			submitBody(ctx, r, func(ctx context.Context) error {
+				_, err := scheduler.Do(ctx, api, r.job("", 0))
+				return err
+			})
+			time.Sleep(time.Hour)
+			return nil
+		})
+		r.inside(r.ctx, api, func(ctx context.Context) {
+			time.Sleep(time.Minute)
+			_, err := ancestor.Await(ctx)
+			assert.NoError(t, err)
+		})
+		r.drain()
+		assert.Equal(t, seconds(60), r.started())
+	})
+}
+
 func TestABatchLendsToTheChildThatCanStartFirst(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		api := r.Endpoint("api", policy.NewGate(1, 0))

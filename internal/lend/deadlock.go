@@ -7,7 +7,7 @@ import (
 
 // Parents may fill gate A and await children at gate B, while other parents fill B and await children at A. No
 // lender has the slot that a child needs. Such a cycle is broken by letting one child borrow from the stranger
-// in the cycle that holds its gate. That stranger is the child's host.
+// in the cycle that holds its gate. That stranger is the child's host, and the child its guest.
 //
 // A stranger lends only in a true deadlock, which is why there is a search. If any idle slot could be lent, a
 // gate would no longer cap how many jobs have begun and not ended, such as those with a transaction open.
@@ -84,6 +84,7 @@ func (l link) addHost() bool {
 	}
 	guest := l.wait.search.candidate
 	guest.hosts = append(guest.hosts, sh.party)
+	sh.party.guests = append(sh.party.guests, guest)
 	l.wait.s.Lock.Later(l.wait)
 	return true
 }

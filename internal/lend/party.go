@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -16,6 +17,9 @@ type Party struct {
 	awaitedBy []*Wait
 	shares    []*share // the slots that it has borrowed, and those of its own that someone has wanted
 
+	// lendersAdded is raised when the job starts or gains a waiter. Either gives the waits below it a new lender.
+	lendersAdded admit.Signal
+
 	// These are for a queued job.
 	loan  *loan
 	hosts []*Party // the strangers that it may borrow from, as deadlock.go explains
@@ -23,6 +27,7 @@ type Party struct {
 	// These are for a running job.
 	waits         []*Wait       // its calls that are blocked; it is awaiting as long as there is one
 	awaitingSince quota.Instant // when the first of them blocked
+	guests        []*Party      // those that it has become a host of since then
 	returned      chan struct{} // closed when it ceases to be returning; nil unless a call waits for that
 
 	firstWaiter, firstWait [1]*Wait // spare most parties an allocation
@@ -77,6 +82,7 @@ func (p *Party) Started() {
 	p.hosts = nil
 	p.dropLoanTerms()
 	p.tellWaiters()
+	p.lendersAdded.Raise(p.job.Scheduler().Lock)
 }
 
 // AttemptEnded tells the party that its job has stopped running, and has given its own slots back.
@@ -85,7 +91,7 @@ func (p *Party) AttemptEnded() {
 		return
 	}
 	if p.phase == awaiting { // on goroutines that outlive the attempt
-		p.announceAwaiting(false)
+		p.stopAwaiting()
 		for _, w := range p.waits {
 			w.blocks = nil
 		}
@@ -147,7 +153,7 @@ func (p *Party) endWait(w *Wait) {
 		return
 	}
 	p.enter(returning)
-	p.announceAwaiting(false)
+	p.stopAwaiting()
 	for _, sh := range p.shares {
 		sh.claim()
 	}
@@ -172,6 +178,15 @@ func (p *Party) awaitReturn(ctx context.Context) {
 	if p.phase == returning {
 		p.enter(working)
 	}
+}
+
+func (p *Party) stopAwaiting() {
+	p.announceAwaiting(false)
+	for _, guest := range p.guests { // the deadlock that they were in is over
+		guest.hosts = slices.DeleteFunc(guest.hosts, func(host *Party) bool { return host == p })
+		guest.askWaitersToLend(nil)
+	}
+	p.guests = nil
 }
 
 // announceAwaiting tells the job's gates, and the waits that await it, that it has begun or ceased to await.

@@ -74,6 +74,11 @@ func (w *Wait) lendTo(p *Party, isNew bool) {
 			allLentOut = allLentOut || lentOut
 		}
 	}
+	if w.search.lacking != nil {
+		for above := range w.ancestry {
+			w.listenFor(&above.lendersAdded)
+		}
+	}
 	// Two jobs that each kept one slot while waiting for the other's would never start.
 	if allLentOut {
 		hadBorrowed := len(p.shares) > 0

@@ -170,8 +170,8 @@ func (w *Wait) listenTo(p *Party) {
 	w.jobChanged(p)
 	if p.phase == awaiting {
 		w.noteAwaiting(p, true)
-		p.askWaitsBelowToLend(nil)
 	}
+	p.lendersAdded.Raise(w.s.Lock)
 }
 
 func (w *Wait) stopListeningTo(p *Party) {
@@ -188,21 +188,6 @@ func (w *Wait) noteAwaiting(p *Party, isAwaiting bool) {
 		w.awaiting = map[*Party]struct{}{p: {}}
 	default:
 		w.awaiting[p] = struct{}{}
-	}
-}
-
-// askWaitsBelowToLend is called when a job that is blocked on others gains a waiter. Those others may now
-// borrow from that waiter. visited is the jobs on the way here.
-func (p *Party) askWaitsBelowToLend(visited []*Party) {
-	if slices.Contains(visited, p) {
-		return
-	}
-	visited = append(visited, p)
-	for _, w := range p.waits {
-		w.s.Lock.Later(w)
-		for awaited := range w.awaiting {
-			awaited.askWaitsBelowToLend(visited)
-		}
 	}
 }
 
@@ -229,13 +214,13 @@ func (w *Wait) jobChanged(p *Party) {
 	}
 }
 
-// lenders yields the running jobs that may be held up by this wait, nearest first: its parents, then
-// those who await them, and so on. Last come the candidate's hosts.
-func (w *Wait) lenders(yield func(*Party) bool) {
+// ancestry yields the unfinished jobs that may be held up by this wait, nearest first: its parents, then
+// those who await them, and so on.
+func (w *Wait) ancestry(yield func(*Party) bool) {
 	waits := append(make([]*Wait, 0, 4), w)
 	for i := 0; i < len(waits); i++ {
 		for _, job := range waits[i].parents {
-			if !job.Running() {
+			if job.Finished() {
 				continue
 			}
 			parent := job.Party()
@@ -243,17 +228,26 @@ func (w *Wait) lenders(yield func(*Party) bool) {
 				return
 			}
 			for _, above := range parent.awaitedBy {
-				if !slices.Contains(waits, above) {
+				if parent.running() && !slices.Contains(waits, above) {
 					waits = append(waits, above)
 				}
 			}
+		}
+	}
+}
+
+// lenders yields the running jobs of the wait's ancestry, and then its candidate's hosts.
+func (w *Wait) lenders(yield func(*Party) bool) {
+	for p := range w.ancestry {
+		if p.running() && !yield(p) {
+			return
 		}
 	}
 	if w.search.candidate == nil {
 		return
 	}
 	for _, host := range w.search.candidate.hosts {
-		if host.phase == awaiting && !yield(host) {
+		if !yield(host) {
 			return
 		}
 	}
