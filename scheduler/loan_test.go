@@ -324,6 +324,28 @@ func TestParentsThatHoldEachOthersGatesDoNotHang(t *testing.T) {
 	})
 }
 
+func TestACycleThroughAChildThatHasHalfOfItsSlotsLosesNoJob(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		shared := policy.NewGate(1, 0)
+		a, b := r.Endpoint("a", policy.NewGate(1, 0)), r.Endpoint("b", policy.NewGate(1, 0))
+		sharedAtA, sharedAtB := a.Endpoint("shared", shared), b.Endpoint("shared", shared)
+		doAfter := func(d time.Duration, to scheduler.Target) func(context.Context) error {
+			return func(ctx context.Context) error {
+				time.Sleep(d)
+				_, err := scheduler.Do(ctx, to, r.job("", 0))
+				return err
+			}
+		}
+		r.inside(r.ctx, sharedAtA, func(ctx context.Context) {
+			submitBody(ctx, r, doAfter(time.Second, sharedAtB)) // its child borrows at shared, and waits at b
+			_, err := submitBody(ctx, b, doAfter(2*time.Second, sharedAtA)).Await(ctx)
+			assert.NoError(t, err)
+		})
+		r.drain()
+		assert.Equal(t, seconds(2, 2), r.started())
+	})
+}
+
 func TestAJobCannotWaitForItselfOrItsScheduler(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		r.Pause()

@@ -2,12 +2,13 @@ package lend
 
 import (
 	"errors"
+	"iter"
 	"slices"
 )
 
 // Parents may fill gate A and await children at gate B, while other parents fill B and await children at A. No
-// lender has the slot that a child needs. Such a cycle is broken by letting one child borrow from the stranger
-// in the cycle that holds its gate. That stranger is the child's host, and the child its guest.
+// lender has the slot that a child needs. Such a cycle is broken by letting one child borrow from a stranger
+// that is stuck in its gate. That stranger is the child's host, and the child its guest.
 //
 // A stranger lends only in a true deadlock, which is why there is a search. If any idle slot could be lent, a
 // gate would no longer cap how many jobs have begun and not ended, such as those with a transaction open.
@@ -28,8 +29,9 @@ type deadlockSearch struct {
 	schedulers []*Scheduler // those whose running jobs it looks through for a gate's
 	met, free  map[subject]bool
 
-	trail []link // the links that led to where the search is
-	cycle []link // those that it has seen to be in a cycle
+	// shortages has those that it has found stuck, deepest first. The deepest is part of a cycle, where a later
+	// one may only lead to a cycle.
+	shortages []shortage
 }
 
 // subject is a job or a gate.
@@ -38,12 +40,10 @@ type subject struct {
 	gate  gate
 }
 
-// link is one step round a cycle: a wait's candidate lacks a slot at a gate, which holder is in. The wait is
-// nil in the first link of a search that begins at a gate.
-type link struct {
-	wait   *Wait
-	gate   gate
-	holder *Party
+// shortage is a gate at which a wait's candidate lacks a slot.
+type shortage struct {
+	wait *Wait
+	gate gate
 }
 
 // breakDeadlock breaks the deadlock, if isStuck finds one. isStuck asks about a wait or a gate of s.
@@ -54,39 +54,45 @@ func breakDeadlock(s *Scheduler, isStuck func(*deadlockSearch) bool) {
 	knownFree := -1
 	for knownFree != len(d.free) {
 		knownFree = len(d.free)
-		d.cycle = nil
+		d.shortages = nil
 		clear(d.met)
 		if !isStuck(&d) {
 			return
 		}
 	}
-	if len(d.cycle) == 0 { // jobs await each other, so no slot would help
+	if len(d.shortages) == 0 { // jobs await each other, so no slot would help
 		return
 	}
-	for _, l := range d.cycle { // the same gates may be in other cycles too
-		defer l.wait.search.candidate.job.Scheduler().checkGateLater(l.gate)
+	for _, short := range d.shortages { // the same gates may be in other cycles too
+		short.wait.search.candidate.job.Scheduler().checkGateLater(short.gate)
 	}
-	if !slices.ContainsFunc(d.cycle, link.addHost) {
-		d.cycle[0].wait.search.candidate.job.Fail(ErrDeadlock)
-	}
-}
-
-// addHost lets the wait's candidate borrow the holder's slot. It returns false if the candidate already may.
-func (l link) addHost() bool {
-	sh := l.holder.shareAt(l.gate)
-	for sh.borrower != nil && sh.borrower.party.running() { // only the last in a chain can lend
-		sh = sh.borrower
-	}
-	for lender := range l.wait.lenders {
-		if lender == sh.party {
-			return false
+	for _, short := range d.shortages {
+		if host := d.findHost(short); host != nil {
+			short.wait.search.candidate.addHost(host)
+			return
 		}
 	}
-	guest := l.wait.search.candidate
-	guest.hosts = append(guest.hosts, sh.party)
-	sh.party.guests = append(sh.party.guests, guest)
-	l.wait.s.Lock.Later(l.wait)
-	return true
+	d.shortages[0].wait.search.candidate.job.Fail(ErrDeadlock)
+}
+
+// findHost returns a job in the gate that could lend its slot, and is not yet one of the wait's lenders. It
+// returns nil if there is none.
+func (d *deadlockSearch) findHost(short shortage) *Party {
+	lenders := slices.Collect(short.wait.lenders)
+	for holder := range d.holdersOf(short.gate) {
+		borrower := holder.shareAt(short.gate).borrower
+		isLastToRun := borrower == nil || !borrower.party.running()
+		if isLastToRun && !slices.Contains(lenders, holder) {
+			return holder
+		}
+	}
+	return nil
+}
+
+func (p *Party) addHost(host *Party) {
+	p.hosts = append(p.hosts, host)
+	host.guests = append(host.guests, p)
+	p.askWaitersToLend(nil)
 }
 
 // visit returns whether a job or a gate is stuck, and calls isStuck only if that is not known or assumed.
@@ -109,11 +115,7 @@ func (d *deadlockSearch) jobIsStuck(p *Party) bool {
 	if p.phase != awaiting {
 		return false
 	}
-	s := subject{party: p}
-	if last := len(d.trail) - 1; d.met[s] && last >= 0 && d.trail[last].wait != nil {
-		d.cycle = append(d.cycle, d.trail[last])
-	}
-	return d.visit(s, func() bool { return slices.ContainsFunc(p.waits, d.waitIsStuck) })
+	return d.visit(subject{party: p}, func() bool { return slices.ContainsFunc(p.waits, d.waitIsStuck) })
 }
 
 func (d *deadlockSearch) waitIsStuck(w *Wait) bool {
@@ -137,10 +139,14 @@ func (d *deadlockSearch) lacksStuckGate(w *Wait) bool {
 	if s := p.job.Scheduler(); !slices.Contains(d.schedulers, s) {
 		d.schedulers = append(d.schedulers, s)
 	}
-	return slices.ContainsFunc(w.search.lacking, func(g gate) bool {
+	for _, g := range w.search.lacking {
 		borrowedSince := p.findShare(g) != nil // through another wait for the same job
-		return !borrowedSince && !d.canBorrow(w, g) && d.gateIsStuck(w, g)
-	})
+		if !borrowedSince && !d.canBorrow(w, g) && d.gateIsStuck(g) {
+			d.shortages = append(d.shortages, shortage{w, g})
+			return true
+		}
+	}
+	return false
 }
 
 // canBorrow reports whether a lender's slot will come to the wait. It will if it is not lent, or if its
@@ -164,39 +170,36 @@ func (d *deadlockSearch) candidateIsStuck(p *Party) bool {
 	})
 }
 
-// gateIsStuck reports whether a gate is stuck. from is the wait that leads to it, or nil.
-func (d *deadlockSearch) gateIsStuck(from *Wait, g gate) bool {
-	if !fullOfAwaitingJobs(g) {
-		return false
-	}
-	if i := slices.IndexFunc(d.trail, func(l link) bool { return l.gate == g }); i >= 0 {
-		d.cycle = append(d.cycle, link{from, g, d.trail[i].holder})
-	}
-	return d.visit(subject{gate: g}, func() bool { return d.holdersAreStuck(from, g) })
+func (d *deadlockSearch) gateIsStuck(g gate) bool {
+	return fullOfAwaitingJobs(g) && d.visit(subject{gate: g}, func() bool { return d.holdersAreStuck(g) })
 }
 
 // holdersAreStuck reports whether every job in a gate is stuck, and they have all of its slots between them.
 // They may not, since a slot can also be cooling, or held by a reservation or another process.
-func (d *deadlockSearch) holdersAreStuck(from *Wait, g gate) bool {
+func (d *deadlockSearch) holdersAreStuck(g gate) bool {
 	var slots int64
-	for _, s := range d.schedulers {
-		for j := range s.Running {
-			if !g.covers(j) {
-				continue
-			}
-			holder := j.Party()
-			d.trail = append(d.trail, link{from, g, holder})
-			stuck := d.jobIsStuck(holder)
-			d.trail = d.trail[:len(d.trail)-1]
-			if !stuck {
-				return false
-			}
-			if sh := holder.findShare(g); sh == nil || sh.lender == nil { // a shared slot counts once
-				slots++
-			}
+	for holder := range d.holdersOf(g) {
+		if !d.jobIsStuck(holder) {
+			return false
+		}
+		if sh := holder.findShare(g); sh == nil || sh.lender == nil { // a shared slot counts once
+			slots++
 		}
 	}
 	return slots >= g.slots()
+}
+
+// holdersOf yields the running jobs that have a slot at a gate.
+func (d *deadlockSearch) holdersOf(g gate) iter.Seq[*Party] {
+	return func(yield func(*Party) bool) {
+		for _, s := range d.schedulers {
+			for j := range s.Running {
+				if g.covers(j) && !yield(j.Party()) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // fullOfAwaitingJobs is a quick test that every stuck gate passes.
@@ -221,5 +224,5 @@ type gateCheck struct {
 
 // Notify implements [admit.Listener].
 func (c gateCheck) Notify() {
-	breakDeadlock(c.s, func(d *deadlockSearch) bool { return d.gateIsStuck(nil, c.gate) })
+	breakDeadlock(c.s, func(d *deadlockSearch) bool { return d.gateIsStuck(c.gate) })
 }
