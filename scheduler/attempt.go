@@ -34,7 +34,7 @@ const keptAttempts = 128
 
 func (r *runningSet) allLocked() []*attempt { return r.attempts[:r.size] }
 
-// spareLocked returns the attempt that addLocked will take into use.
+// spareLocked returns the attempt that the next call of addLocked will take into use.
 func (r *runningSet) spareLocked() *attempt {
 	if r.size == len(r.attempts) {
 		r.attempts = append(r.attempts, new(attempt))
@@ -73,7 +73,7 @@ func (j *job) startLocked() *attempt {
 	a := s.running.spareLocked()
 	fairq.Open(&a.permit, j)
 	fault := a.permit.Take(now)
-	if j.phase == queued {
+	if j.phase == queued { // Do and Reserve skip the queue if it is empty
 		s.queues.Served(j)
 		j.stopWaitingLocked()
 	}
@@ -105,22 +105,22 @@ func (j *job) startLocked() *attempt {
 	return a
 }
 
-// runner is whose goroutine runs an attempt.
-type runner bool
+// afterwards is what the goroutine that runs an attempt wants when that is over.
+type afterwards bool
 
 const (
-	byWorker runner = true
-	byCaller runner = false
+	takeNext afterwards = true  // it is a worker
+	takeNone afterwards = false // it is a caller of Do, or is exiting
 )
 
-// run calls the job's func and ends the attempt. A worker gets its next attempt, or nil, in return.
-func (a *attempt) run(by runner) (next *attempt) {
+// run calls the job's func and ends the attempt. It returns the next to run, or nil.
+func (a *attempt) run(then afterwards) (next *attempt) {
 	j := a.job
 	// runtime.Goexit runs deferred calls and nothing else.
 	exited := true
 	defer func() {
 		if exited {
-			a.finish(ErrGoexit, false, byCaller)
+			a.finish(ErrGoexit, false, takeNone)
 		}
 	}()
 	var err error
@@ -133,13 +133,13 @@ func (a *attempt) run(by runner) (next *attempt) {
 	if panicked != nil {
 		err = panicked
 	}
-	return a.finish(err, retry, by)
+	return a.finish(err, retry, then)
 }
 
-func (a *attempt) finish(err error, retry bool, by runner) (next *attempt) {
+func (a *attempt) finish(err error, retry bool, then afterwards) (next *attempt) {
 	j := a.job
 	s := j.node.s
-	if by == byWorker { // before the lock, so that no worker is started in place of one that is waiting for it
+	if then == takeNext { // before the lock, so that no worker is started in place of one that is waiting for it
 		s.workers.searching.Add(1)
 	}
 	s.lock.Lock()
@@ -152,7 +152,7 @@ func (a *attempt) finish(err error, retry bool, by runner) (next *attempt) {
 	} else {
 		j.resolveLocked(err)
 	}
-	if by == byCaller {
+	if then == takeNone {
 		s.workers.Dispatch()
 		return nil
 	}

@@ -18,7 +18,7 @@ var (
 	ErrQueueFull = errors.New("scheduler's queue is full")
 
 	// ErrDeadlock means that a wait could never end. A job waited for itself, for a job that it
-	// descends from, or for its whole scheduler.
+	// descends from, or for its whole scheduler. It is also the last resort for a child in a cycle of full gates.
 	ErrDeadlock = lend.ErrDeadlock
 
 	// ErrGoexit fails a job that called runtime.Goexit.

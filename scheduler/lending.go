@@ -32,15 +32,6 @@ func (j *job) partyLocked() *lend.Party {
 	return nil
 }
 
-// runningJobsLocked yields the running jobs, apart from reservations.
-func (s *Scheduler) runningJobsLocked(yield func(lend.Job) bool) {
-	for _, a := range s.running.allLocked() {
-		if a.job.task != nil && !yield(lendJob{a.job}) {
-			return
-		}
-	}
-}
-
 // lendJob implements [lend.Job].
 type lendJob struct{ *job }
 
@@ -60,7 +51,7 @@ func (j lendJob) Party() *lend.Party {
 func (j lendJob) LacksSlot(m *admit.Meter) bool { return j.node.s.queues.LacksSlot(j.job, m) }
 func (j lendJob) MayJumpAhead() bool            { return j.node.s.queues.MayJumpAhead(j.job) }
 
-func (j lendJob) ReadyAt(slotless []*admit.Meter) quota.Instant {
+func (j lendJob) ReadyAt(slotless []*admit.Meter) (quota.Instant, *admit.Signal) {
 	return j.node.s.queues.ReadyAt(j.job, slotless)
 }
 

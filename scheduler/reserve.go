@@ -76,7 +76,7 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 
 	next := &Reservation{s: s}
 	next.own.copyFrom(ctx, &r.own)
-	next.own.options.KeepsPlace = !r.steppedBack
+	next.own.options.KeepsAge = !r.steppedBack
 	if r.own.startedAt >= r.own.options.LastCall {
 		next.own.options.LastCall = quota.Forever // a request gets one last call
 	}
@@ -166,7 +166,7 @@ func (r *Reservation) chargeParentLocked(ctx context.Context, to Target) error {
 	}
 	surcharge := new(ticket)
 	surcharge.copyFrom(ctx, &r.own)
-	surcharge.options.KeepsPlace = o.attempts > 0
+	surcharge.options.KeepsAge = o.attempts > 0
 	surcharge.shareWith(parent, false)
 	surcharge.hideLocked(r.s)
 	r.surcharge = surcharge

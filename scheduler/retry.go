@@ -75,7 +75,7 @@ func (j *job) backOffLocked(now quota.Instant, err error) {
 	s, o := j.node.s, j.options
 	j.task.discardValue()
 	o.lastErr = err
-	o.KeepsPlace = true
+	o.KeepsAge = true
 	o.StartBy = quota.Forever // the queue timeout is for each attempt
 	until := now.Add(o.retry.delay(o.attempts))
 	if until > s.queues.Deadline(j) {

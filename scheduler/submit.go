@@ -38,7 +38,7 @@ func Do[T any](ctx context.Context, to Target, job func(context.Context) (T, err
 	w := newWait(ctx)
 	defer w.End()
 	if a := f.job.submitForCaller(ctx, to, invalid, w); a != nil {
-		a.run(byCaller)
+		a.run(takeNone)
 	}
 	r := f.ownResult(ctx)
 	return r.Value, r.Err

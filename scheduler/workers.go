@@ -19,8 +19,9 @@ import (
 // is kept searching, which means on its way to ask for a job. Quick jobs therefore share a couple of
 // goroutines, slow ones get one each, and an idle scheduler has none.
 //
-// A search begins in Dispatch, when a worker's job returns, or when the timer fires. It ends in
-// endSearchLocked. While one is counted, Dispatch does nothing, since that search will find whatever has changed.
+// A search begins in Dispatch, when a worker's job returns, or when the timer fires. If it finds a job and
+// nobody is there to run it, it is handed to a new worker, and stays counted. Otherwise it ends. While one is counted,
+// Dispatch does nothing, since that search will find whatever has changed.
 type workers struct {
 	s          *Scheduler
 	searching  atomic.Int32 // it may rise without the lock, but falls only with it
@@ -51,7 +52,7 @@ func (ws *workers) Dispatch() {
 // endSearchLocked counts one search fewer. After the last, the jobs that are left may have long to wait.
 func (ws *workers) endSearchLocked() {
 	if ws.searching.Add(-1) == 0 {
-		ws.s.contexts.CatchUp()
+		ws.s.contexts.WatchNoted()
 	}
 }
 
@@ -67,7 +68,8 @@ func (ws *workers) catchUpLocked() {
 // Notify implements [admit.Listener], for those who cannot dispatch at once.
 func (ws *workers) Notify() { ws.Dispatch() }
 
-// FreePlaces implements [fairq.Host]. It keeps the running limit.
+// FreePlaces implements [fairq.Host]. It keeps the running limit. If that holds the job up, a waiting parent
+// may have a place to lend.
 func (ws *workers) FreePlaces(j *job) int {
 	lending := &ws.s.lending
 	room := lending.Limit.Free()
@@ -77,7 +79,7 @@ func (ws *workers) FreePlaces(j *job) int {
 	if j.options != nil && j.options.SharesPlace {
 		return 1
 	}
-	lending.RefusedByLimit()
+	lending.Refused(nil)
 	return 0
 }
 
@@ -133,7 +135,7 @@ func (ws *workers) firstAttempt() *attempt {
 // runAll runs an attempt, if there is one, and those that its worker is given afterwards.
 func runAll(a *attempt) {
 	for a != nil {
-		a = a.run(byWorker)
+		a = a.run(takeNext)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -31,6 +32,7 @@ type domain struct {
 
 	due       []Listener // to be called before the mutex is released
 	nextDue   int        // how many of those have been
+	last      []Listener // to be called when no other is due
 	reviewers set[Reviewer]
 	reporters set[Reporter]
 }
@@ -69,7 +71,7 @@ func (l *Lock) Lock() {
 // Unlock wakes the waiters that are due, and releases the lock.
 func (l *Lock) Unlock() {
 	d := l.held()
-	if len(d.due) > 0 {
+	if d.anyDue() {
 		d.notifyDue()
 	}
 	d.mu.Unlock()
@@ -127,7 +129,7 @@ func (d *domain) root() *domain {
 // were any.
 func (l *Lock) WakeDue() bool {
 	d := l.held()
-	if len(d.due) == 0 {
+	if !d.anyDue() {
 		return false
 	}
 	d.notifyDue()
@@ -141,17 +143,37 @@ func (l *Lock) Later(listener Listener) {
 	d.due = append(d.due, listener)
 }
 
+// Last is Later for a listener that must see things settled. It is called only when no other is due.
+func (l *Lock) Last(listener Listener) {
+	d := l.held()
+	d.last = append(d.last, listener)
+}
+
+func (d *domain) anyDue() bool { return len(d.due)+len(d.last) > 0 }
+
 func (d *domain) notifyDue() {
 	defer crashOnPanic()
 	// A listener may add more, or come back here through WakeDue.
-	for d.nextDue < len(d.due) {
-		next := d.due[d.nextDue]
+	for next := d.takeDue(); next != nil; next = d.takeDue() {
+		next.Notify()
+	}
+}
+
+// takeDue removes and returns the next listener to call, or nil.
+func (d *domain) takeDue() (next Listener) {
+	if d.nextDue < len(d.due) {
+		next = d.due[d.nextDue]
 		d.due[d.nextDue] = nil
 		d.nextDue++
-		next.Notify()
+		return next
 	}
 	d.due = d.due[:0]
 	d.nextDue = 0
+	if n := len(d.last); n > 0 {
+		next = d.last[n-1]
+		d.last = slices.Delete(d.last, n-1, n)
+	}
+	return next
 }
 
 // joining is held by whoever locks two domains at once, so that no two callers can deadlock.

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"container/list"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -49,9 +50,9 @@ func (p *Permit) LacksSlot(now quota.Instant, m *Meter) bool {
 
 // Occupancy is what package lend keeps for something that gives out slots.
 type Occupancy struct {
-	Refused  Signal // raised when a job is refused a slot
-	Freed    Signal // raised when a slot may have come free
-	Awaiting int64  // how many jobs have a slot, and are blocked on other jobs
+	Refused  Signal    // raised when a job is refused a slot
+	Freed    Signal    // raised when a slot, or any other room, may have come free
+	Awaiting list.List // of the jobs that have a slot, and are blocked on other jobs
 }
 
 // Occupancy returns the meter's. The meter itself raises only Freed.

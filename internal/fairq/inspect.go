@@ -75,11 +75,11 @@ func (t *Tree[J]) LacksSlot(j J, m *admit.Meter) bool {
 	return t.permit.LacksSlot(t.lock.Latest(), m)
 }
 
-// ReadyAt returns when a job's policies should next be asked, if it needed no slot at the given meters.
-// That is the present if they agree, and Forever if they name no time.
-func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) quota.Instant {
+// ReadyAt returns when a job's policies should next be asked, if it needed no slot at the given meters. That is
+// the present if they agree, and Forever if they name no time. eased, unless it is nil, is raised when it may be sooner.
+func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) (at quota.Instant, eased *admit.Signal) {
 	if j.Node().suspendedAt() != nil {
-		return quota.Forever
+		return quota.Forever, &t.resumed
 	}
 	request := admit.NewRequest()
 	if options := j.Options(); options != nil {
@@ -89,7 +89,11 @@ func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) quota.Instant {
 	now := t.lock.Latest()
 	t.permit.Open(&j.Node().Stage, &request)
 	if t.permit.Check(now, &t.denial) || t.denial.Hold.Answer == quota.Pending {
-		return now
+		return now, nil
 	}
-	return t.longestRefusal().At
+	refusal := t.longestRefusal()
+	if refusal.Meter != nil {
+		eased = &refusal.Meter.Occupancy().Freed
+	}
+	return refusal.At, eased
 }

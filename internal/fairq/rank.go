@@ -7,7 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 )
 
-// A job's rank is its place in the order of the queues. For most jobs it is the priority.
+// A job's rank is its position in the order of the queues. For most jobs it is the priority.
 //
 // Urgent work is work that a running job is blocked on: a reservation that it makes, or a child that
 // it awaits. Such work ranks above every priority. It has to, because the jobs ahead of it may be
@@ -46,9 +46,9 @@ type Urgency struct {
 // RankAt packs an urgency into a rank, for work at a stage. From the highest bit down, a rank has:
 //
 //	 1 bit   set if the work has a place under the running limit
-//	15 bits  one for each gate on its path, from the root down, set unless it lacks a slot there
+//	15 bits  one for each gate of a stated size on its path, from the root down, set unless it lacks a slot there
 //	 1 bit   set if it is prepaid
-//	 1 bit   set unless it lacks a slot at a policy that is not a gate, such as a Tracker
+//	 1 bit   set unless it lacks a slot at a policy that states no size, such as a Tracker
 //	32 bits  its own rank, clamped
 //
 // The gates count from the root because two jobs that meet in a queue share the gates from there up.

@@ -33,11 +33,11 @@ type Options struct {
 	Rank int64
 
 	// Arrival is the job's age, from [Tree.NextArrival]. It orders the job among those of its rank
-	// when the job goes back to its place. A new job always joins at the back.
+	// when the job goes back into a queue. A new job always joins at the back.
 	Arrival uint64
 
-	// KeepsPlace means that the job has had its turn before, and goes back ahead of newer jobs.
-	KeepsPlace bool
+	// KeepsAge means that the job has had its turn before, and goes back ahead of newer jobs.
+	KeepsAge bool
 
 	// SharesPlace means that the job runs in another's place under the host's running limit.
 	SharesPlace bool
@@ -127,6 +127,8 @@ type Tree[J Job[J]] struct {
 	saving map[*queue[J]]struct{} // the queues that are blocked for a job from further down
 	asking askBudget
 
+	resumed admit.Signal // raised when a node ceases to be suspended
+
 	dispatchDue bool  // whether the host is about to be told to dispatch
 	subscribed  bool  // whether the tree hears of new settings
 	highestCost int64 // no waiting job states a higher cost
@@ -161,7 +163,7 @@ func (t *Tree[J]) Push(j J) {
 	switch {
 	case options == nil:
 		q.jobs.Push(j, 0, 0)
-	case options.KeepsPlace:
+	case options.KeepsAge:
 		q.jobs.Restore(j, options.Rank, options.Arrival)
 	default:
 		q.jobs.Push(j, options.Rank, t.NextArrival())
@@ -173,7 +175,7 @@ func (t *Tree[J]) Push(j J) {
 	t.checkArrival(j, n, options)
 }
 
-// Requeue moves a waiting job to the place that its options now give it, ahead of newer jobs of
+// Requeue moves a waiting job to the position that its options now give it, ahead of newer jobs of
 // its rank, and has its policies asked again.
 func (t *Tree[J]) Requeue(j J) {
 	n, options := j.Node(), j.Options()
@@ -211,6 +213,9 @@ func (t *Tree[J]) Served(j J) {
 // Suspend stops the jobs at and below n from starting, or lets them start again.
 func (t *Tree[J]) Suspend(n *Node[J], on bool) {
 	n.suspended = on
+	if !on {
+		t.resumed.Raise(t.lock)
+	}
 	t.Recheck(n)
 }
 

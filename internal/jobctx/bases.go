@@ -98,8 +98,10 @@ func beginSweep() (attached []*baseSource) {
 	for _, s := range bases.byDone.All {
 		if s.detach != nil {
 			attached = append(attached, s)
-			planSweep()
 		}
+	}
+	if attached != nil {
+		planSweep()
 	}
 	return attached
 }

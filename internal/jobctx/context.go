@@ -34,7 +34,7 @@ type state[J Job] struct {
 	mu        sync.Mutex
 	done      chan struct{} // nil until it is needed
 	following bool          // whether done has been made to follow the other sources
-	cancelled *source       // ends when this context does; nil until something follows it
+	cancelled *source       // ends when this context is cancelled or times out; nil until something follows it
 }
 
 // ending is why a context ended.
@@ -209,8 +209,11 @@ func (c *Context[J]) followOwn(f follower) {
 	defer s.mu.Unlock()
 	if s.ending.Load() != nil {
 		f.act()
-	} else {
-		s.ownSource().add(f)
+		return
+	}
+	added := s.ownSource().add(f)
+	if !added { // a timeout's timer has ended the source
+		f.act()
 	}
 }
 

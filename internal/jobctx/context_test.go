@@ -149,7 +149,7 @@ func TestWatcherReportsEachJobThatIsStillWatchedOnce(t *testing.T) {
 			for _, j := range jobs {
 				o.watcher.Add(&j.ctx, true)
 				o.waiting = append(o.waiting, &j.ctx)
-				o.watcher.CatchUp()
+				o.watcher.WatchNoted()
 			}
 			o.watcher.Remove(&retried.ctx)
 			o.watcher.Add(&retried.ctx, false)

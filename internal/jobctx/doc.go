@@ -34,5 +34,5 @@
 // sweep after each garbage collection drops the dead followers, and lets go of a base that has none
 // left. A base that cannot end, such as context.Background, needs no source at all.
 //
-// A job that is still waiting has no followers. A [Watcher] fails it when its context ends.
+// A job that is waiting need never call Done. A [Watcher] fails it when its context ends.
 package jobctx

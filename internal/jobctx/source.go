@@ -69,7 +69,8 @@ func (s *source) end() {
 	s.closed = true
 }
 
-// closeIfDeserted drops the dead followers. If none is left, it closes the source and returns true.
+// closeIfDeserted drops the dead followers, and weakens the rest so that they can be dead by the next call. If none
+// is left, it closes the source and returns true.
 func (s *source) closeIfDeserted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

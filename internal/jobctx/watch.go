@@ -11,7 +11,7 @@ import (
 // submitted with one context, so those whose contexts would end together share one callback.
 //
 // Setting up a callback costs more than the rest of a job, and many jobs start before anything could end
-// their context. So a job that would need a new one is at first only noted, until [Watcher.CatchUp].
+// their context. So a job that would need a new one is at first only noted, until [Watcher.WatchNoted].
 //
 // The lock that it is made with guards it.
 type Watcher[J Job] struct {
@@ -20,9 +20,9 @@ type Watcher[J Job] struct {
 	watches list.Map[watchKey[J], *watch[J]]
 	latest  *watch[J] // the last one that was added to, which spares most jobs the map
 
-	noted    []*Context[J] // some may have been removed since
-	deferred watch[J]      // stands for the watch of those that have not
-	changes  int           // how many jobs have been noted or removed since the last catching up
+	noted     []*Context[J] // some may have been removed since
+	notedMark watch[J]      // what a context has for a watch while it is only noted
+	changes   int           // how many jobs have been noted or removed since WatchNoted
 }
 
 // mostChanges bounds how many other jobs may come or go while one is only noted. A scheduler that is never at
@@ -52,10 +52,10 @@ type watch[J Job] struct {
 	key  watchKey[J]
 	stop func() bool
 
-	// A watch that is made while there is no other, and few jobs wait, does not list its queued jobs. It searches
-	// the queues if it fires. Most programs have no other watch, and this saves their jobs a tenth of their cost.
-	// Nearly every job that the search passes over came after the watch, so it costs no more than submitting them did.
-	searches bool
+	// scans means that the watch does not list its queued jobs, and looks through the queues if it fires. That saves
+	// each job a tenth of its cost. Only a watch that is made while there is no other, and few jobs wait, does so.
+	// Then each job is passed over by at most one scan, and most programs need no other watch.
+	scans bool
 
 	// contexts also has some that have been removed, which no longer point back to this watch.
 	// Leaving them for later saves each job from keeping its position here.
@@ -72,12 +72,13 @@ func NewWatcher[J Job](lock *admit.Lock, owner WatchOwner[J]) *Watcher[J] {
 // join a queue, where the owner can find it.
 func (ws *Watcher[J]) Add(c *Context[J], queued bool) {
 	key := keyOf(c)
-	if !queued || key == (watchKey[J]{}) || ws.latest != nil && ws.latest.key == key {
+	needsNoCallback := key == (watchKey[J]{}) || ws.latest != nil && ws.latest.key == key
+	if needsNoCallback || !queued { // a job that is not queued is in backoff, and sure to wait
 		ws.join(key, c, queued)
 		return
 	}
 	ws.countChange()
-	c.watch = &ws.deferred
+	c.watch = &ws.notedMark
 	ws.noted = append(ws.noted, c)
 }
 
@@ -86,14 +87,14 @@ func keyOf[J Job](c *Context[J]) watchKey[J] { return watchKey[J]{c.base.Done(),
 func (ws *Watcher[J]) countChange() {
 	ws.changes++
 	if ws.changes == mostChanges {
-		ws.CatchUp()
+		ws.WatchNoted()
 	}
 }
 
-// CatchUp watches the jobs that have only been noted. The owner must call it whenever it stops starting jobs.
-func (ws *Watcher[J]) CatchUp() {
+// WatchNoted watches the jobs that have only been noted. The owner must call it whenever it stops starting jobs.
+func (ws *Watcher[J]) WatchNoted() {
 	for _, c := range ws.noted {
-		if c.watch == &ws.deferred {
+		if c.watch == &ws.notedMark {
 			c.watch = nil
 			ws.join(keyOf(c), c, true)
 		}
@@ -118,14 +119,17 @@ func (ws *Watcher[J]) join(key watchKey[J], c *Context[J], queued bool) {
 	}
 	c.watch = w
 	w.count++
-	if !w.searches || !queued {
+	if !w.scans || !queued {
 		w.contexts = append(w.contexts, c)
 	}
 }
 
+// fewJobs is how many jobs may be waiting when a watch that scans is made. Those that were noted for it are among them.
+const fewJobs = mostChanges
+
 // begin makes the watch for a key, of which c is the first context.
 func (ws *Watcher[J]) begin(key watchKey[J], c *Context[J]) *watch[J] {
-	w := &watch[J]{key: key, searches: ws.watches.Len() == 0 && ws.owner.Waiting() <= mostChanges}
+	w := &watch[J]{key: key, scans: ws.watches.Len() == 0 && ws.owner.Waiting() <= fewJobs}
 	ws.watches.Set(key, w)
 	fire := func() { ws.fire(w) }
 	if key.ancestor == nil {
@@ -144,7 +148,7 @@ func (ws *Watcher[J]) fire(w *watch[J]) {
 	if w.count == 0 {
 		return
 	}
-	if w.searches {
+	if w.scans {
 		w.contexts = append(ws.owner.Queued(), w.contexts...)
 	}
 	w.prune()
@@ -159,7 +163,7 @@ func (ws *Watcher[J]) fire(w *watch[J]) {
 func (ws *Watcher[J]) Remove(c *Context[J]) {
 	w := c.watch
 	c.watch = nil
-	if w != nil && w != &ws.deferred {
+	if w != nil && w != &ws.notedMark {
 		ws.leave(w, c)
 	}
 	if len(ws.noted) > 0 {
@@ -176,7 +180,7 @@ func (ws *Watcher[J]) leave(w *watch[J], c *Context[J]) {
 		if ws.latest == w {
 			ws.latest = nil
 		}
-	case len(w.contexts) == 0:
+	case len(w.contexts) == 0: // it scans, and has listed none
 	case w.contexts[0] == c: // jobs mostly leave in the order in which they came
 		w.contexts[0] = nil
 		w.contexts = w.contexts[1:]
@@ -191,7 +195,7 @@ func (w *watch[J]) prune() {
 	kept := make([]*Context[J], 0, w.count)
 	for _, c := range w.contexts {
 		if c.watch == w {
-			c.watch = nil
+			c.watch = nil // for a moment, so that a second entry for it is dropped
 			kept = append(kept, c)
 		}
 	}

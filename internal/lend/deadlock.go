@@ -8,80 +8,90 @@ import (
 
 // Parents may fill gate A and await children at gate B, while other parents fill B and await children at A. No
 // lender has the slot that a child needs. Such a cycle is broken by letting one child borrow from a stranger
-// that is stuck in its gate. That stranger is the child's host, and the child its guest.
+// that is stuck in its gate. The child is that stranger's guest.
 //
-// A stranger lends only in a true deadlock, which is why there is a search. If any idle slot could be lent, a
-// gate would no longer cap how many jobs have begun and not ended, such as those with a transaction open.
+// A stranger lends only if it is stuck, which is why there is a search. If any idle slot could be lent, a gate
+// would no longer cap how many jobs have begun and not ended, such as those with a transaction open.
 //
 // What is stuck is defined in a circle:
 //
 //   - A running job is stuck if one of its waits is.
-//   - A wait is stuck if it awaits a running job that is stuck, or if its candidate lacks a slot at a gate
-//     that is stuck, and cannot expect to borrow one.
-//   - A gate is stuck if it is full, and every job in it is stuck.
+//   - A wait is stuck if it awaits a running job that is stuck, or if its candidate is. A batch is taken to
+//     need all of its jobs, though its caller may stop at the first.
+//   - A candidate is stuck if it lacks a slot at a gate that is stuck, and cannot expect to borrow one.
+//   - A gate is stuck if jobs that are stuck have all of its slots.
 
-// ErrDeadlock is the error of a child in a cycle that no loan can break. Package scheduler exports and documents it.
+// ErrDeadlock is the error of a child in a cycle that no stranger can break. Package scheduler exports and documents it.
 var ErrDeadlock = errors.New("deadlock: the wait could only end after the jobs that are waiting")
 
-// deadlockSearch follows that definition depth first. It assumes that whatever it meets a second time is
-// stuck, which is how a cycle closes. Most searches end at once, at a job that is working.
-type deadlockSearch struct {
-	schedulers []*Scheduler // those whose running jobs it looks through for a gate's
-	met, free  map[subject]bool
+// A search begins at a wait, after each pass that leaves it unsatisfied, or at a gate. It comes last, when every
+// pass that is due has been made, since a pass may end the cycle.
+type (
+	waitCheck struct{ wait *Wait }
+	gateCheck struct {
+		s    *Scheduler
+		gate gate
+	}
+)
 
-	// shortages has those that it has found stuck, deepest first. The deepest is part of a cycle, where a later
-	// one may only lead to a cycle.
-	shortages []shortage
+// Notify implements [admit.Listener].
+func (c waitCheck) Notify() {
+	if c.wait.blocked {
+		breakDeadlock(c.wait.s, func(d *deadlockSearch) bool { return d.waitIsStuck(c.wait) })
+	}
 }
 
-// subject is a job or a gate.
-type subject struct {
-	party *Party
-	gate  gate
+// Notify implements [admit.Listener].
+func (c gateCheck) Notify() {
+	breakDeadlock(c.s, func(d *deadlockSearch) bool { return d.gateIsStuck(c.gate) })
 }
 
-// shortage is a gate at which a wait's candidate lacks a slot.
+// checkGateLater is called when a gate refuses a job, or a job leaves a shared slot. A deadlock can arise then
+// with no wait changing: the gate has been made smaller, or its last working job has ended.
+func (s *Scheduler) checkGateLater(g gate) {
+	if fullOfAwaitingJobs(g) {
+		s.Lock.Last(gateCheck{s, g})
+	}
+}
+
+// fullOfAwaitingJobs is a quick test that every stuck gate passes.
+func fullOfAwaitingJobs(g gate) bool {
+	awaiting := int64(g.occupancy().Awaiting.Len())
+	return awaiting > 0 && g.slots() > 0 && awaiting >= g.slots()
+}
+
+// breakDeadlock takes one step towards breaking the deadlock, if isStuck finds one. The step leads to another
+// search, in case that was not enough.
+func breakDeadlock(s *Scheduler, isStuck func(*deadlockSearch) bool) {
+	shortages := findShortages(isStuck)
+	if len(shortages) == 0 { // nothing is stuck, or jobs await each other and no slot would help
+		return
+	}
+	for _, short := range shortages {
+		s.checkGateLater(short.gate)
+	}
+	for _, short := range shortages {
+		if stranger := short.findStranger(); stranger != nil {
+			short.wait.pass.candidate.becomeGuestOf(stranger)
+			return
+		}
+	}
+	shortages[0].wait.pass.candidate.job.Fail(ErrDeadlock)
+}
+
+// shortage is a stuck gate at which a wait's candidate lacks a slot.
 type shortage struct {
 	wait *Wait
 	gate gate
 }
 
-// breakDeadlock breaks the deadlock, if isStuck finds one. isStuck asks about a wait or a gate of s.
-func breakDeadlock(s *Scheduler, isStuck func(*deadlockSearch) bool) {
-	d := deadlockSearch{schedulers: []*Scheduler{s}}
-	// An answer may rest on something that was assumed to be stuck and then proved free. So only a
-	// round that frees nothing counts.
-	knownFree := -1
-	for knownFree != len(d.free) {
-		knownFree = len(d.free)
-		d.shortages = nil
-		clear(d.met)
-		if !isStuck(&d) {
-			return
-		}
-	}
-	if len(d.shortages) == 0 { // jobs await each other, so no slot would help
-		return
-	}
-	for _, short := range d.shortages { // the same gates may be in other cycles too
-		short.wait.search.candidate.job.Scheduler().checkGateLater(short.gate)
-	}
-	for _, short := range d.shortages {
-		if host := d.findHost(short); host != nil {
-			short.wait.search.candidate.addHost(host)
-			return
-		}
-	}
-	d.shortages[0].wait.search.candidate.job.Fail(ErrDeadlock)
-}
-
-// findHost returns a job in the gate that could lend its slot, and is not yet one of the wait's lenders. It
+// findStranger returns a job in the gate that could lend its slot, and is not yet one of the wait's lenders. It
 // returns nil if there is none.
-func (d *deadlockSearch) findHost(short shortage) *Party {
+func (short shortage) findStranger() *Party {
 	lenders := slices.Collect(short.wait.lenders)
-	for holder := range d.holdersOf(short.gate) {
-		borrower := holder.shareAt(short.gate).borrower
-		isLastToRun := borrower == nil || !borrower.party.running()
+	for holder := range awaitingJobsIn(short.gate) {
+		next := holder.shareAt(short.gate).next
+		isLastToRun := next == nil || !next.party.running()
 		if isLastToRun && !slices.Contains(lenders, holder) {
 			return holder
 		}
@@ -89,32 +99,62 @@ func (d *deadlockSearch) findHost(short shortage) *Party {
 	return nil
 }
 
-func (p *Party) addHost(host *Party) {
-	p.hosts = append(p.hosts, host)
-	host.guests = append(host.guests, p)
+func (p *Party) becomeGuestOf(stranger *Party) {
+	p.strangers = append(p.strangers, stranger)
+	stranger.guests = append(stranger.guests, p)
 	p.askWaitersToLend(nil)
 }
 
-// visit returns whether a job or a gate is stuck, and calls isStuck only if that is not known or assumed.
+// deadlockSearch follows the definition of stuck, depth first. It assumes that whatever it meets a second time is
+// stuck, which is how a cycle closes. Most searches end at once, at a job that is working.
+type deadlockSearch struct {
+	met       map[subject]bool // in this round
+	cleared   map[subject]bool // proved not to be stuck
+	shortages []shortage
+}
+
+// subject is a gate, a running job or a candidate.
+type subject struct {
+	gate  gate
+	party *Party
+}
+
+// findShortages returns the shortages that make something stuck, if isStuck finds that it is. They come deepest
+// first. The deepest is part of a cycle, where a later one may only lead to a cycle.
+func findShortages(isStuck func(*deadlockSearch) bool) []shortage {
+	var d deadlockSearch
+	for {
+		clearedBefore := len(d.cleared)
+		if !isStuck(&d) {
+			return nil
+		}
+		// The answer may rest on something that was assumed to be stuck and then cleared. So only a round
+		// that clears nothing counts.
+		if len(d.cleared) == clearedBefore {
+			return d.shortages
+		}
+		d.shortages = nil
+		clear(d.met)
+	}
+}
+
+// visit returns whether a subject is stuck, and calls isStuck only if that is not known or assumed.
 func (d *deadlockSearch) visit(s subject, isStuck func() bool) bool {
-	if d.free[s] || d.met[s] {
-		return !d.free[s]
+	if d.cleared[s] || d.met[s] {
+		return !d.cleared[s]
 	}
 	if d.met == nil {
 		d.met = map[subject]bool{}
-		d.free = map[subject]bool{}
+		d.cleared = map[subject]bool{}
 	}
 	d.met[s] = true
 	if !isStuck() {
-		d.free[s] = true
+		d.cleared[s] = true
 	}
-	return !d.free[s]
+	return !d.cleared[s]
 }
 
 func (d *deadlockSearch) jobIsStuck(p *Party) bool {
-	if p.phase != awaiting {
-		return false
-	}
 	return d.visit(subject{party: p}, func() bool { return slices.ContainsFunc(p.waits, d.waitIsStuck) })
 }
 
@@ -122,7 +162,7 @@ func (d *deadlockSearch) waitIsStuck(w *Wait) bool {
 	if d.lacksStuckGate(w) {
 		return true
 	}
-	for p := range w.awaiting {
+	for p := range w.blockedJobs {
 		if d.jobIsStuck(p) {
 			return true
 		}
@@ -130,16 +170,24 @@ func (d *deadlockSearch) waitIsStuck(w *Wait) bool {
 	return false
 }
 
-// lacksStuckGate reports whether the wait is stuck because of its candidate.
+func (d *deadlockSearch) candidateIsStuck(p *Party) bool {
+	return d.visit(subject{party: p}, func() bool {
+		for w := range p.waiters {
+			if w.pass.candidate == p && d.lacksStuckGate(w) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// lacksStuckGate reports whether a wait's candidate is stuck, for all that this wait can do.
 func (d *deadlockSearch) lacksStuckGate(w *Wait) bool {
-	p := w.search.candidate
+	p := w.pass.candidate
 	if p == nil || p.phase != queued {
 		return false
 	}
-	if s := p.job.Scheduler(); !slices.Contains(d.schedulers, s) {
-		d.schedulers = append(d.schedulers, s)
-	}
-	for _, g := range w.search.lacking {
+	for _, g := range w.pass.lacking {
 		borrowedSince := p.findShare(g) != nil // through another wait for the same job
 		if !borrowedSince && !d.canBorrow(w, g) && d.gateIsStuck(g) {
 			d.shortages = append(d.shortages, shortage{w, g})
@@ -156,73 +204,40 @@ func (d *deadlockSearch) canBorrow(w *Wait, g gate) bool {
 		if !g.covers(lender.job) {
 			continue
 		}
-		borrower := lender.shareAt(g).borrower
-		if borrower == nil || borrower.party.phase == queued && !d.candidateIsStuck(borrower.party) {
+		next := lender.shareAt(g).next
+		if next == nil || next.party.phase == queued && !d.candidateIsStuck(next.party) {
 			return true
 		}
 	}
 	return false
 }
 
-func (d *deadlockSearch) candidateIsStuck(p *Party) bool {
-	return d.visit(subject{party: p}, func() bool {
-		return slices.ContainsFunc(p.awaitedBy, func(w *Wait) bool { return w.search.candidate == p && d.lacksStuckGate(w) })
-	})
-}
-
 func (d *deadlockSearch) gateIsStuck(g gate) bool {
 	return fullOfAwaitingJobs(g) && d.visit(subject{gate: g}, func() bool { return d.holdersAreStuck(g) })
 }
 
-// holdersAreStuck reports whether every job in a gate is stuck, and they have all of its slots between them.
-// They may not, since a slot can also be cooling, or held by a reservation or another process.
+// holdersAreStuck reports whether the jobs that are awaiting in a gate are all stuck, and have every slot between
+// them. They may have fewer slots than there are jobs, since some are borrowers.
 func (d *deadlockSearch) holdersAreStuck(g gate) bool {
 	var slots int64
-	for holder := range d.holdersOf(g) {
-		if !d.jobIsStuck(holder) {
+	for holder := range awaitingJobsIn(g) {
+		sh := holder.findShare(g)
+		slotIsInUse := sh != nil && len(sh.slot.users) > 0
+		if slotIsInUse || !d.jobIsStuck(holder) {
 			return false
 		}
-		if sh := holder.findShare(g); sh == nil || sh.lender == nil { // a shared slot counts once
+		if sh == nil || sh.previous == nil { // a shared slot counts once
 			slots++
 		}
 	}
 	return slots >= g.slots()
 }
 
-// holdersOf yields the running jobs that have a slot at a gate.
-func (d *deadlockSearch) holdersOf(g gate) iter.Seq[*Party] {
+func awaitingJobsIn(g gate) iter.Seq[*Party] {
 	return func(yield func(*Party) bool) {
-		for _, s := range d.schedulers {
-			for j := range s.Running {
-				if g.covers(j) && !yield(j.Party()) {
-					return
-				}
-			}
+		entry := g.occupancy().Awaiting.Front()
+		for entry != nil && yield(entry.Value.(*Party)) {
+			entry = entry.Next()
 		}
 	}
-}
-
-// fullOfAwaitingJobs is a quick test that every stuck gate passes.
-func fullOfAwaitingJobs(g gate) bool {
-	awaiting := g.occupancy().Awaiting
-	return awaiting > 0 && g.slots() > 0 && awaiting >= g.slots()
-}
-
-// checkGateLater is called when a gate refuses a job, or a job leaves a shared slot. A deadlock can arise then
-// with no wait changing: the gate has been made smaller, or its last working job has ended.
-func (s *Scheduler) checkGateLater(g gate) {
-	if fullOfAwaitingJobs(g) {
-		s.Lock.Later(gateCheck{s, g})
-	}
-}
-
-// gateCheck is a search for a deadlock that begins at a gate.
-type gateCheck struct {
-	s    *Scheduler
-	gate gate
-}
-
-// Notify implements [admit.Listener].
-func (c gateCheck) Notify() {
-	breakDeadlock(c.s, func(d *deadlockSearch) bool { return d.gateIsStuck(c.gate) })
 }

@@ -2,20 +2,24 @@
 //
 // Parents that fill a gate and then await children would otherwise wait for ever, since the children
 // need the slots that the parents hold. A parent is idle while it is blocked, so a child can use its slot
-// and the gate still has no more jobs at work than it has slots.
+// and the gate still has no more jobs at work than it has slots. A job with several goroutines counts as
+// idle while any one of them is blocked, since nothing shows what the others are doing.
 //
 // # Words
 //
-//   - A gate is anything that gives each running job a slot: a policy, or a scheduler's running limit.
-//   - A [Party] is a job that awaits another or is awaited. Other jobs cost this package nothing.
+// Package admit defines meter and stage, and package fairq rank.
+//
+//   - A gate is anything that gives each running job a slot: a policy, or a scheduler's running limit. A
+//     Tracker is one too, though its slots are only its guess at what a server can take.
+//   - A [Party] is a job that awaits another or is awaited. Other jobs have no record here.
 //   - A running party is working, awaiting (blocked on other jobs), or returning (no longer blocked, but
-//     held until its slots are its own again).
-//   - A [Wait] is one call, such as Await, in which a job is blocked on other jobs.
+//     held until nobody else is working in its slots).
+//   - A [Wait] is one call in which a job is blocked on other jobs: on one, as in Await, or on a batch.
 //   - A wait's candidate is the one queued job for which it is finding slots.
 //   - A wait's lenders are the running jobs that it holds up: its caller, the jobs that the caller descends
 //     from, those that await any of them, and so on.
-//   - A share is one party's part in a slot. A slot's shares form a chain, from the job that took the slot
-//     to its latest borrower. Only that last one may lend the slot on.
+//   - A share is one party's part in a slot. A slot's shares form a chain, in which each has borrowed from
+//     those before it. Only the last may lend the slot on. Waits that want it stand in that share's line.
 //   - A loan is the terms on which a candidate waits in the queues: ahead of other jobs, and needing no
 //     slot where it has borrowed one.
 //
@@ -31,15 +35,20 @@
 //	G ends               P, C                C
 //	C ends               P                   P
 //
+// A blocked wait lends in passes. Each pass starts afresh: it chooses the candidate (candidate.go), gives it
+// what slots it can (lend.go), and listens for everything that could make the next pass come out differently.
+//
 // # Returning
 //
 // A wait can be over while a borrower still runs, as when another child's result arrives first. The borrower
 // then moves to a slot of its own as soon as the gate has one free, ahead of every queued job. Until then the
-// lender works only when nobody else is working in the shared slot. A returning job therefore waits only for jobs
-// that are working, so returning cannot deadlock.
+// lender works only when nobody else is working in the shared slot. A returning job thus waits only for jobs
+// that are working, and never for one that is blocked here.
 //
-// There is one exception. If the wait's context has ended, its caller goes back to work at once, even beside
-// its borrower. That borrower may be stuck until the caller cancels it, so holding the caller could hang both.
+// In two cases the lender is not held:
+//
+//   - Its wait's context has ended. The borrower may be stuck until the lender cancels it.
+//   - The gate is a Tracker. A guess is not worth the delay, and the borrower never moves.
 //
 // # Cycles of gates
 //
@@ -48,6 +57,6 @@
 //
 // # Locking
 //
-// Jobs that await each other come to share one lock, even across schedulers. Unless a comment says
-// otherwise, it must be held.
+// Jobs that await each other come to share one lock, even across schedulers. It must be held, except for the
+// calls that [Wait] lists.
 package lend

@@ -1,8 +1,6 @@
 package lend
 
 import (
-	"iter"
-
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/fairq"
@@ -15,21 +13,24 @@ type Job interface {
 	Scheduler() *Scheduler
 	Finished() bool
 
+	Stage() *admit.Stage
+
+	// These serve where the job may have no party yet.
 	Queued() bool
 	Running() bool
-	Stage() *admit.Stage
 
 	// Party returns the party of a job that has not finished, and makes it with [NewParty] if there is none.
 	Party() *Party
 
 	// The rest are for a queued job. These three ask the methods of [fairq.Tree] that have their names.
 	LacksSlot(m *admit.Meter) bool
-	ReadyAt(slotless []*admit.Meter) quota.Instant
+	ReadyAt(slotless []*admit.Meter) (at quota.Instant, eased *admit.Signal)
 	MayJumpAhead() bool
 
+	// Rank is as in the options, which it spares the job if it has none.
 	Rank() int64
 
-	// Options returns the job's options, for a loan to change. Requeue then moves the job to its new place.
+	// Options returns the job's options, for a loan to change. Requeue then moves the job to its new position.
 	Options() *fairq.Options
 	Requeue()
 
@@ -41,18 +42,15 @@ type Scheduler struct {
 	Lock   *admit.Lock
 	Alarms *alarm.Set
 	Limit  RunningLimit
-
-	// Running yields the running jobs, apart from reservations.
-	Running iter.Seq[Job]
 }
 
-// Refused must be called when a policy that gives out slots refuses a job. A waiting parent may have one to lend.
-func (s *Scheduler) Refused(m *admit.Meter) { s.refusedAt(policyGate{m}) }
-
-// RefusedByLimit is Refused for the running limit.
-func (s *Scheduler) RefusedByLimit() { s.refusedAt(&s.Limit) }
-
-func (s *Scheduler) refusedAt(g gate) {
+// Refused must be called when a policy that gives out slots refuses a job or, with nil, when the running limit
+// does. A waiting parent may have a slot to lend.
+func (s *Scheduler) Refused(m *admit.Meter) {
+	var g gate = &s.Limit
+	if m != nil {
+		g = policyGate{m}
+	}
 	g.occupancy().Refused.Raise(s.Lock)
 	s.checkGateLater(g)
 }

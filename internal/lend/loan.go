@@ -9,7 +9,7 @@ import (
 // loan is the terms on which a queued job has been moved ahead. The slots that it has borrowed are its
 // party's shares.
 type loan struct {
-	lacking    []gate // where it still has to wait for a slot
+	lacking    []gate // as the wait that arranged it found
 	ownRank    int64
 	arrangedBy *Wait // the latest to have a say in it
 }
@@ -23,11 +23,11 @@ func (p *Party) ownRank() int64 {
 }
 
 // borrow adds slots to a queued job's loan, and moves the job ahead.
-func (p *Party) borrow(w *Wait, offered []*share, lacking []gate) {
+func (p *Party) borrow(w *Wait, offered []*share) {
 	if p.loan == nil {
 		p.loan = &loan{ownRank: p.job.Rank()}
 	}
-	p.loan.lacking = lacking
+	p.loan.lacking = w.pass.lacking
 	p.loan.arrangedBy = w
 	for _, sh := range offered {
 		sh.lendTo(p)
@@ -46,7 +46,8 @@ func (p *Party) applyLoanTerms() {
 	urgency.Lacks, urgency.LacksPlace = metersOf(p.loan.lacking)
 	rank := urgency.RankAt(p.job.Stage())
 
-	// Requeueing has the job's policies asked again, and their refusal may lead back here.
+	// Requeueing has the job's policies asked again, and their refusal brings on another pass. That would go on
+	// for ever if terms that had not changed were applied.
 	o := p.job.Options()
 	if rank == o.Rank && sharesPlace == o.SharesPlace && slices.Equal(slotless, o.Slotless) {
 		return
@@ -69,7 +70,7 @@ func (p *Party) dropLoanTerms() {
 	p.loan = nil
 }
 
-// endLoan returns all that a queued job has borrowed, and moves it back to its own rank.
+// endLoan gives back all that a queued job has borrowed, and moves it back to its own rank.
 func (p *Party) endLoan() {
 	p.leaveSlots()
 	p.dropLoanTerms()
@@ -87,11 +88,11 @@ func (p *Party) loseSlot(sh *share) {
 	p.askWaitersToLend(nil)
 }
 
-// askWaitersToLend is called when a queued job has lost borrowed slots. Other waits than except may have some for it.
+// askWaitersToLend is called when the slots that a queued job has, or may borrow, have changed. except may be nil.
 func (p *Party) askWaitersToLend(except *Wait) {
-	for _, w := range p.awaitedBy {
+	for w := range p.waiters {
 		if w != except {
-			w.s.Lock.Later(w)
+			w.lendLater()
 		}
 	}
 }

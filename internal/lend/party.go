@@ -1,10 +1,12 @@
 package lend
 
 import (
+	container "container/list"
 	"context"
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/list"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -14,29 +16,37 @@ type Party struct {
 	job   Job
 	phase phase
 
-	awaitedBy []*Wait
-	shares    []*share // the slots that it has borrowed, and those of its own that someone has wanted
+	awaitedBy   list.List[link, linksOf] // oldest first
+	waiterCount int
+	shares      []*share // the slots that it has borrowed, and those of its own that someone has wanted
 
 	// lendersAdded is raised when the job starts or gains a waiter. Either gives the waits below it a new lender.
 	lendersAdded admit.Signal
 
 	// These are for a queued job.
-	loan  *loan
-	hosts []*Party // the strangers that it may borrow from, as deadlock.go explains
+	loan      *loan
+	strangers []*Party // those whose guest it is, as deadlock.go explains
 
 	// These are for a running job.
-	waits         []*Wait       // its calls that are blocked; it is awaiting as long as there is one
-	awaitingSince quota.Instant // when the first of them blocked
-	guests        []*Party      // those that it has become a host of since then
+	waits         []*Wait              // its calls that are blocked; it is awaiting as long as there is one
+	awaitingSince quota.Instant        // when the first of them blocked
+	listings      []*container.Element // its entry among the awaiting jobs of each of its gates
+	guests        []*Party
 	returned      chan struct{} // closed when it ceases to be returning; nil unless a call waits for that
 
-	firstWaiter, firstWait [1]*Wait // spare most parties an allocation
+	firstWait     [1]*Wait // these spare most parties two allocations
+	firstListings [2]*container.Element
 }
 
+// phase is a step in a job's life:
+//
+//	unqueued -> queued -> working -> awaiting -> returning -> working -> ... -> finished
+//
+// A running job goes back to unqueued when its attempt ends, and stays so through any backoff.
 type phase uint8
 
 const (
-	elsewhere phase = iota // about to be queued, or in backoff
+	unqueued phase = iota
 	queued
 	working
 	awaiting
@@ -47,8 +57,8 @@ const (
 // NewParty returns the party of a job that has not finished.
 func NewParty(j Job) *Party {
 	p := &Party{job: j}
-	p.awaitedBy = p.firstWaiter[:0]
 	p.waits = p.firstWait[:0]
+	p.listings = p.firstListings[:0]
 	switch {
 	case j.Queued():
 		p.phase = queued
@@ -77,9 +87,9 @@ func (p *Party) Started() {
 	}
 	p.phase = working
 	for _, sh := range p.shares {
-		sh.claim()
+		sh.use()
 	}
-	p.hosts = nil
+	p.strangers = nil
 	p.dropLoanTerms()
 	p.tellWaiters()
 	p.lendersAdded.Raise(p.job.Scheduler().Lock)
@@ -93,11 +103,11 @@ func (p *Party) AttemptEnded() {
 	if p.phase == awaiting { // on goroutines that outlive the attempt
 		p.stopAwaiting()
 		for _, w := range p.waits {
-			w.blocks = nil
+			w.blockedCaller = nil
 		}
 		p.waits = nil
 	}
-	p.enter(elsewhere)
+	p.enter(unqueued)
 	p.leaveSlots()
 }
 
@@ -113,8 +123,16 @@ func (p *Party) Finished() {
 }
 
 func (p *Party) tellWaiters() {
-	for _, w := range p.awaitedBy {
+	for w := range p.waiters {
 		w.jobChanged(p)
+	}
+}
+
+// waiters yields the waits that await the job, oldest first.
+func (p *Party) waiters(yield func(*Wait) bool) {
+	l := p.awaitedBy.Front()
+	for l != nil && yield(l.wait) {
+		l = p.awaitedBy.Next(l)
 	}
 }
 
@@ -135,10 +153,9 @@ func (p *Party) beginWait(w *Wait) {
 		return
 	}
 	p.enter(awaiting)
-	p.awaitingSince = p.job.Scheduler().Lock.Now()
-	p.announceAwaiting(true)
+	p.startAwaiting()
 	for _, sh := range p.shares {
-		sh.unclaim()
+		sh.stopUsing()
 	}
 }
 
@@ -155,7 +172,7 @@ func (p *Party) endWait(w *Wait) {
 	p.enter(returning)
 	p.stopAwaiting()
 	for _, sh := range p.shares {
-		sh.claim()
+		sh.use()
 	}
 	p.returnIfClear()
 }
@@ -167,8 +184,8 @@ func (p *Party) returnIfClear() {
 	}
 }
 
-// awaitReturn releases the lock for as long as the party is returning. If ctx ends, it goes back to work anyway.
-func (p *Party) awaitReturn(ctx context.Context) {
+// holdWhileReturning releases the lock for as long as the party is returning. If ctx ends, it goes back to work anyway.
+func (p *Party) holdWhileReturning(ctx context.Context) {
 	for p.phase == returning && ctx.Err() == nil {
 		if p.returned == nil {
 			p.returned = make(chan struct{})
@@ -180,28 +197,33 @@ func (p *Party) awaitReturn(ctx context.Context) {
 	}
 }
 
+// startAwaiting tells the job's gates and its waiters, for the sake of the search for a deadlock.
+func (p *Party) startAwaiting() {
+	p.awaitingSince = p.job.Scheduler().Lock.Now()
+	for g := range gatesOf(p.job) {
+		p.listings = append(p.listings, g.occupancy().Awaiting.PushBack(p))
+	}
+	for w := range p.waiters {
+		w.noteAwaiting(p, true)
+	}
+}
+
+// stopAwaiting undoes startAwaiting. Any deadlock that the job was in is over, so it has guests no more.
 func (p *Party) stopAwaiting() {
-	p.announceAwaiting(false)
-	for _, guest := range p.guests { // the deadlock that they were in is over
-		guest.hosts = slices.DeleteFunc(guest.hosts, func(host *Party) bool { return host == p })
+	i := 0
+	for g := range gatesOf(p.job) {
+		g.occupancy().Awaiting.Remove(p.listings[i])
+		i++
+	}
+	p.listings = p.listings[:0]
+	for w := range p.waiters {
+		w.noteAwaiting(p, false)
+	}
+	for _, guest := range p.guests {
+		guest.strangers = slices.DeleteFunc(guest.strangers, func(stranger *Party) bool { return stranger == p })
 		guest.askWaitersToLend(nil)
 	}
 	p.guests = nil
-}
-
-// announceAwaiting tells the job's gates, and the waits that await it, that it has begun or ceased to await.
-// That lets the search for a deadlock pass over everything that is working.
-func (p *Party) announceAwaiting(isAwaiting bool) {
-	for g := range gatesOf(p.job) {
-		if isAwaiting {
-			g.occupancy().Awaiting++
-		} else {
-			g.occupancy().Awaiting--
-		}
-	}
-	for _, w := range p.awaitedBy {
-		w.noteAwaiting(p, isAwaiting)
-	}
 }
 
 // findShare returns the party's share at a gate, or nil if there is no record of one.
@@ -219,11 +241,11 @@ func (p *Party) shareAt(g gate) *share {
 	if sh := p.findShare(g); sh != nil {
 		return sh
 	}
-	own := &share{party: p, pays: true}
+	own := &share{party: p, holdsPermit: true}
 	newSlot(p.job.Scheduler(), g).push(own)
 	p.shares = append(p.shares, own)
 	if p.phase != awaiting {
-		own.claim()
+		own.use()
 	}
 	return own
 }

@@ -15,10 +15,10 @@ type slot struct {
 	gate gate
 
 	last      *share        // the end of the chain, or nil once everyone has left
-	claimants []*share      // those whose jobs are working or returning; the slot is idle if there is none
+	users     []*share      // those whose jobs are working or returning; the slot is idle if there is none
 	idleSince quota.Instant // when its cooldown began
 
-	// release gives the slot back to the gate. It is nil as long as one of the shares pays for the slot.
+	// release gives the slot back to the gate. It is nil as long as one of the shares holds a permit for it.
 	release func(now quota.Instant)
 
 	// These have the slot reviewed.
@@ -32,10 +32,10 @@ type share struct {
 	party *Party
 	slot  *slot
 
-	lender, borrower *share // its neighbours in the chain, or nil
+	previous, next *share // its neighbours in the chain, or nil
 
-	// pays means that the party took the slot when it started, and gives it back to the gate when it ends.
-	pays bool
+	// holdsPermit means that the party took the slot when it started, and gives it back to the gate when it ends.
+	holdsPermit bool
 
 	line list.List // of the waits that want to borrow from this party
 }
@@ -45,28 +45,28 @@ func newSlot(s *Scheduler, g gate) *slot { return &slot{s: s, gate: g, idleSince
 // push adds a share at the end of the chain.
 func (s *slot) push(sh *share) {
 	sh.slot = s
-	sh.lender = s.last
+	sh.previous = s.last
 	if s.last != nil {
-		s.last.borrower = sh
+		s.last.next = sh
 	}
 	s.last = sh
 }
 
 // remove takes a share out of the chain, and keeps the gate's count right for those that are left.
 func (s *slot) remove(sh *share) {
-	if sh.lender != nil {
-		sh.lender.borrower = sh.borrower
+	if sh.previous != nil {
+		sh.previous.next = sh.next
 	}
-	if sh.borrower != nil {
-		sh.borrower.lender = sh.lender
+	if sh.next != nil {
+		sh.next.previous = sh.previous
 	} else {
-		s.last = sh.lender
+		s.last = sh.previous
 	}
-	s.dropClaim(sh)
+	s.dropUser(sh)
 
 	now := s.s.Lock.Latest()
 	switch {
-	case s.last != nil && sh.pays:
+	case s.last != nil && sh.holdsPermit: // which has just given the slot back, though others are still in it
 		s.release = s.gate.take(now)
 	case s.last == nil && s.release != nil:
 		s.release(now)
@@ -74,17 +74,17 @@ func (s *slot) remove(sh *share) {
 	s.reviewLater()
 }
 
-func (s *slot) dropClaim(sh *share) {
-	if i := slices.Index(s.claimants, sh); i >= 0 {
-		s.claimants = slices.Delete(s.claimants, i, i+1)
+func (s *slot) dropUser(sh *share) {
+	if i := slices.Index(s.users, sh); i >= 0 {
+		s.users = slices.Delete(s.users, i, i+1)
 		s.idleSince = s.s.Lock.Latest()
 	}
 }
 
-// claim notes that the share's party is working or returning.
-func (sh *share) claim() {
+// use notes that the share's party is working or returning.
+func (sh *share) use() {
 	s := sh.slot
-	s.claimants = append(s.claimants, sh)
+	s.users = append(s.users, sh)
 	if sh != s.last {
 		s.recall()
 		s.separate()
@@ -92,9 +92,9 @@ func (sh *share) claim() {
 	}
 }
 
-// unclaim notes that the share's party is awaiting.
-func (sh *share) unclaim() {
-	sh.slot.dropClaim(sh)
+// stopUsing notes that the share's party is awaiting.
+func (sh *share) stopUsing() {
+	sh.slot.dropUser(sh)
 	sh.slot.reviewLater()
 }
 
@@ -106,7 +106,7 @@ func (sh *share) leave() {
 	}
 	s.remove(sh)
 	for entry := sh.line.Front(); entry != nil; entry = entry.Next() {
-		s.s.Lock.Later(entry.Value.(*Wait))
+		entry.Value.(*Wait).lendLater()
 	}
 	// A borrower's end does not wake the gate, though it may have been the last job working there.
 	sh.party.job.Scheduler().checkGateLater(s.gate)
@@ -123,7 +123,7 @@ func (s *slot) recall() {
 // guess is not worth that.
 func (sh *share) usedByAnother() bool {
 	isWorking := func(other *share) bool { return other != sh && other.party.phase == working }
-	return slices.ContainsFunc(sh.slot.claimants, isWorking) && !sh.slot.gate.isGuess()
+	return slices.ContainsFunc(sh.slot.users, isWorking) && !sh.slot.gate.isGuess()
 }
 
 // separate finds other slots for the borrowers of each lender that is no longer awaiting, for as long as the gate
@@ -131,7 +131,7 @@ func (sh *share) usedByAnother() bool {
 func (s *slot) separate() (retryAt quota.Instant) {
 	s.gateFreed.Cancel()
 	for {
-		i := slices.IndexFunc(s.claimants, func(sh *share) bool { return sh != s.last })
+		i := slices.IndexFunc(s.users, func(sh *share) bool { return sh != s.last })
 		if i < 0 {
 			return quota.Forever
 		}
@@ -140,7 +140,7 @@ func (s *slot) separate() (retryAt quota.Instant) {
 			s.gate.occupancy().Freed.Subscribe(&s.gateFreed, s)
 			return at
 		}
-		s.splitAfter(s.claimants[i], now)
+		s.splitAfter(s.users[i], now)
 	}
 }
 
@@ -149,15 +149,15 @@ func (s *slot) splitAfter(sh *share, now quota.Instant) {
 	rest := newSlot(s.s, s.gate)
 	rest.release = s.gate.take(now)
 	rest.last = s.last
-	for moved := sh.borrower; moved != nil; moved = moved.borrower {
+	for moved := sh.next; moved != nil; moved = moved.next {
 		moved.slot = rest
-		if slices.Contains(s.claimants, moved) {
-			s.dropClaim(moved)
-			rest.claimants = append(rest.claimants, moved)
+		if slices.Contains(s.users, moved) {
+			s.dropUser(moved)
+			rest.users = append(rest.users, moved)
 		}
 	}
-	sh.borrower.lender = nil
-	sh.borrower = nil
+	sh.next.previous = nil
+	sh.next = nil
 	s.last = sh
 	rest.reviewLater()
 }
@@ -165,7 +165,7 @@ func (s *slot) splitAfter(sh *share, now quota.Instant) {
 // availableAt returns when the share's party can lend the slot, or Forever if that is not a matter of time.
 func (sh *share) availableAt() quota.Instant {
 	s := sh.slot
-	if sh != s.last || sh.party.phase != awaiting || len(s.claimants) > 0 {
+	if sh != s.last || sh.party.phase != awaiting || len(s.users) > 0 {
 		return quota.Forever
 	}
 	return max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.s.Lock.Latest()))
@@ -180,20 +180,20 @@ func (sh *share) lendTo(p *Party) {
 	p.shares = append(p.shares, borrowed)
 }
 
-// linePlace is a wait's place in the line for a share.
-type linePlace struct {
-	share *share
-	entry *list.Element
+// lineEntry is a wait's entry in the line for a share.
+type lineEntry struct {
+	share   *share
+	element *list.Element
 }
 
-func (sh *share) joinLine(w *Wait) linePlace {
+func (sh *share) joinLine(w *Wait) lineEntry {
 	sh.slot.reviewLater() // to set the alarm
-	return linePlace{sh, sh.line.PushBack(w)}
+	return lineEntry{sh, sh.line.PushBack(w)}
 }
 
-func (place linePlace) leave() {
-	place.share.line.Remove(place.entry)
-	place.share.slot.reviewLater() // to clear the alarm
+func (e lineEntry) leave() {
+	e.share.line.Remove(e.element)
+	e.share.slot.reviewLater() // to clear the alarm
 }
 
 // reviewLater has the slot reviewed before the lock is released, when the change in hand is complete.
@@ -204,16 +204,20 @@ func (s *slot) reviewLater() {
 	}
 }
 
-// Notify implements [admit.Listener]. It reviews the slot: returning jobs go back to work if they can, and
-// an idle slot is offered to the waits that want it.
-func (s *slot) Notify() {
+// Notify implements [admit.Listener].
+func (s *slot) Notify() { s.review() }
+
+// review puts returning jobs back to work if it can, offers an idle slot to the waits that want it, and sets the
+// alarm for the next review.
+func (s *slot) review() {
 	s.reviewDue = false
 	next := s.separate()
-	for _, sh := range s.claimants {
+	for _, sh := range s.users {
 		sh.party.returnIfClear()
 	}
+	// Each pass takes its wait out of the line, and no wait joins the line of a share that is available.
 	for s.wanted() && s.last.available() {
-		s.last.line.Front().Value.(*Wait).Notify() // which leaves the line
+		s.last.line.Front().Value.(*Wait).LendLocked()
 	}
 	if s.wanted() {
 		next = min(next, s.last.availableAt())
@@ -235,7 +239,8 @@ func (s *slot) SettingsChanged(*admit.Meter, int64) { s.reviewLater() }
 // Alarm implements [alarm.Owner].
 func (s *slot) Alarm() *alarm.Alarm { return &s.alarm }
 
-// Wake implements [alarm.Owner]. A slot of the gate that has just cooled must be taken at once, before a new job has it.
+// Wake implements [alarm.Owner]. A slot of the gate that has just cooled must be taken at once. The caller may be
+// about to start a new job, without waiting for the review.
 func (s *slot) Wake(quota.Instant) {
 	s.separate()
 	s.reviewLater()

@@ -315,7 +315,10 @@ func sharesParent(some, others []*wait) bool {
 // as borrowers, since they pass their loans on.
 func (c *checker) mayHaveLoanOut(chain []*wait, matches func(*hold) bool) (lent bool) {
 	c.eachHold(func(_ *gate, h *hold) {
-		if h.upstream != nil && matches(h) && sharesParent(h.behind, chain) && !slices.Contains(chain, h.wait) {
+		fromChain := sharesParent(h.behind, chain) || slices.ContainsFunc(h.upstream, func(lender *hold) bool {
+			return slices.ContainsFunc(chain, func(w *wait) bool { return w.parent == lender.run })
+		})
+		if h.upstream != nil && matches(h) && fromChain && !slices.Contains(chain, h.wait) {
 			lent = true
 		}
 	})

@@ -1,0 +1,57 @@
+package lend
+
+// mostLendingWaiters is how many of one job's waiters, oldest first, count among the lenders of the waits below
+// it. Thousands may await one job, such as the refresh of a token, and each pass would walk them all. The others
+// still lend if there would otherwise be a deadlock.
+const mostLendingWaiters = 64
+
+// heldUp yields, once each, the unfinished jobs that the wait may be holding up: its parents, innermost first,
+// then the parents of the waits that await those, and so on.
+func (w *Wait) heldUp(yield func(*Party) bool) {
+	seen := map[*Party]bool{}
+	waits := append(make([]*Wait, 0, 4), w)
+	for i := 0; i < len(waits); i++ {
+		for _, job := range waits[i].parents {
+			if job.Finished() {
+				continue
+			}
+			parent := job.Party()
+			if seen[parent] { // and so were the jobs that it descends from
+				break
+			}
+			seen[parent] = true
+			if !yield(parent) {
+				return
+			}
+			waits = parent.appendLendingWaiters(waits)
+		}
+	}
+}
+
+func (p *Party) appendLendingWaiters(waits []*Wait) []*Wait {
+	most := len(waits) + mostLendingWaiters
+	for w := range p.waiters {
+		if !p.running() || len(waits) == most {
+			break
+		}
+		waits = append(waits, w)
+	}
+	return waits
+}
+
+// lenders yields the running jobs that the wait holds up, and then any strangers that its candidate may borrow from.
+func (w *Wait) lenders(yield func(*Party) bool) {
+	for p := range w.heldUp {
+		if p.running() && !yield(p) {
+			return
+		}
+	}
+	if w.pass.candidate == nil {
+		return
+	}
+	for _, stranger := range w.pass.candidate.strangers {
+		if !yield(stranger) {
+			return
+		}
+	}
+}
