@@ -191,3 +191,22 @@ func TestAnOwnerThatNeverRestsStillHasItsJobsWatched(t *testing.T) {
 		assert.Equal(t, []*job{passedOver}, o.reported)
 	})
 }
+
+func TestAFuncIsCalledIfTheTimeoutHasPassedSinceItsAttemptReturned(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timeouts := jobctx.Timeouts[*job]{Clock: clock.New()}
+		ctx := timeouts.Begin(&submit(context.Background()).ctx, time.Second)
+		ctx.Done()
+		ctx.AttemptReturned()
+		time.Sleep(2 * time.Second)
+
+		called := make(chan struct{})
+		ctx.AfterFunc(func() { close(called) })
+		synctest.Wait()
+		select {
+		case <-called:
+		default:
+			t.Error("the func was not called")
+		}
+	})
+}

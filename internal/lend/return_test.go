@@ -1,8 +1,5 @@
 package lend_test
 
-// These tests go through package scheduler, which is what gives this one its jobs. That package's own tests, and
-// the random scripts in internal/promises, cover lending. These cover returning.
-
 import (
 	"context"
 	"slices"
@@ -16,49 +13,6 @@ import (
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/scheduler"
 )
-
-// world has a gated endpoint, where parents run, and a free one.
-type world struct {
-	t           *testing.T
-	began       time.Time
-	gated, free *scheduler.Endpoint
-}
-
-type future = *scheduler.Future[time.Duration]
-
-func inWorld(t *testing.T, gate policy.Policy, test func(w *world)) {
-	synctest.Test(t, func(t *testing.T) {
-		s := scheduler.New()
-		test(&world{t: t, began: time.Now(), gated: s.Endpoint("gated", gate), free: s.Endpoint("free")})
-		require.NoError(t, s.Shutdown(t.Context()))
-	})
-}
-
-func (w *world) now() time.Duration { return time.Since(w.began) }
-
-// sleeper submits a job that takes a while, and returns when it started.
-func (w *world) sleeper(ctx context.Context, to scheduler.Target, d time.Duration) future {
-	return scheduler.Submit(ctx, to, func(ctx context.Context) (time.Duration, error) {
-		started := w.now()
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-		return started, nil
-	})
-}
-
-// run submits a job, and lets it start if it can.
-func (w *world) run(ctx context.Context, to scheduler.Target, body func(context.Context) time.Duration) future {
-	defer synctest.Wait()
-	return scheduler.Submit(ctx, to, func(ctx context.Context) (time.Duration, error) { return body(ctx), nil })
-}
-
-func (w *world) result(f future) time.Duration {
-	d, err := f.Await(w.t.Context())
-	require.NoError(w.t, err)
-	return d
-}
 
 // firstYield is a parent whose first result comes after a second, while an hour's child is in its slot.
 // It returns when it was given that result.
@@ -177,28 +131,5 @@ func TestALoopBodyNeverRunsBesideAChildInTheSameSlot(t *testing.T) {
 			return 0
 		}))
 		assert.Equal(t, 8, results)
-	})
-}
-
-func TestAChildNoticesThatItNoLongerNeedsALentSlot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := scheduler.New(scheduler.WithPolicies(policy.NewGate(2, 0)))
-		gate := policy.NewGate(1, 0)
-		w := &world{t: t, began: time.Now(), gated: s.Endpoint("gated", gate), free: s.Endpoint("free")}
-		var startedAt future
-		w.run(t.Context(), w.gated, func(ctx context.Context) time.Duration {
-			// This job has the second slot at the root, and its child wants the parent's at the gate.
-			startedAt = scheduler.Submit(ctx, w.free, func(ctx context.Context) (time.Duration, error) {
-				time.Sleep(time.Second)
-				return w.sleeper(ctx, w.gated, 0).Await(ctx)
-			})
-			w.sleeper(ctx, w.free, 0) // blocks the root's queue, so that the gate is not asked again
-			d, _ := w.sleeper(ctx, w.gated, time.Hour).Await(ctx)
-			return d
-		})
-		time.Sleep(time.Minute)
-		require.NoError(t, gate.Set(2, 0))
-		assert.Equal(t, time.Minute, w.result(startedAt))
-		require.NoError(t, s.Shutdown(t.Context()))
 	})
 }

@@ -1,0 +1,167 @@
+package lend_test
+
+import (
+	"context"
+	"flag"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/policy"
+	"github.com/sluice/sluice/scheduler"
+)
+
+var seeds = flag.Uint64("seeds", 3000, "how many random trees of jobs to run")
+
+// bound is a gate or the running limit, and how many jobs are at work under it.
+type bound struct {
+	slots  int32
+	policy policy.Policy // nil for the running limit
+	atWork atomic.Int32
+}
+
+// site is an endpoint, and the bounds on its path.
+type site struct {
+	*scheduler.Endpoint
+	bounds []*bound
+}
+
+// drawSites returns a few endpoints, some nested, that share a few small gates in any order.
+func drawSites(random *rand.Rand) (s *scheduler.Scheduler, sites []site) {
+	gates := make([]*bound, 1+random.IntN(3))
+	for i := range gates {
+		slots := 1 + random.Int32N(2)
+		cooldown := []time.Duration{0, 0, 0, 7 * time.Millisecond}[random.IntN(4)]
+		gates[i] = &bound{slots: slots, policy: policy.NewGate(int64(slots), cooldown)}
+	}
+	limit := &bound{slots: []int32{1, 2, 4, 1000, 1000, 1000}[random.IntN(6)]}
+	s = scheduler.New(scheduler.WithRunningLimit(int(limit.slots)))
+	top := site{s.Endpoint("top"), []*bound{limit}}
+	for i := range 2 + random.IntN(3) {
+		parent := top
+		if i > 0 && random.IntN(3) == 0 {
+			parent = sites[random.IntN(i)]
+		}
+		bounds := slices.Clone(parent.bounds)
+		var policies []policy.Policy
+		for _, g := range random.Perm(len(gates)) {
+			if random.IntN(2) == 0 && !slices.Contains(bounds, gates[g]) {
+				bounds = append(bounds, gates[g])
+				policies = append(policies, gates[g].policy)
+			}
+		}
+		sites = append(sites, site{parent.Endpoint.Endpoint(strconv.Itoa(i), policies...), bounds})
+	}
+	return s, sites
+}
+
+type awaitStyle int
+
+const (
+	doEach awaitStyle = iota
+	awaitEach
+	awaitAll
+	loopOverAll
+	takeFirst
+	awaitStyles
+)
+
+// treeJob works, awaits its children, and works again.
+type treeJob struct {
+	t        *testing.T
+	site     site
+	priority int
+	takes    time.Duration
+	style    awaitStyle
+	children []*treeJob
+}
+
+func drawJob(t *testing.T, random *rand.Rand, sites []site, depth int) *treeJob {
+	j := &treeJob{
+		t: t, site: sites[random.IntN(len(sites))], priority: random.IntN(4) / 3,
+		takes: time.Duration(random.Int64N(int64(20 * time.Millisecond))), style: awaitStyle(random.IntN(int(awaitStyles))),
+	}
+	for range random.IntN(4) * min(depth, 1) {
+		j.children = append(j.children, drawJob(t, random, sites, depth-1))
+	}
+	return j
+}
+
+func (j *treeJob) work() {
+	for _, c := range j.site.bounds {
+		assert.LessOrEqual(j.t, c.atWork.Add(1), c.slots, "too many jobs are at work")
+		defer c.atWork.Add(-1)
+	}
+	time.Sleep(j.takes)
+}
+
+func submitAll(ctx context.Context, jobs []*treeJob) (futures []*scheduler.Future[int]) {
+	for _, j := range jobs {
+		futures = append(futures, scheduler.Submit(ctx, j.site.Endpoint, j.run, scheduler.Priority(j.priority)))
+	}
+	return futures
+}
+
+func (j *treeJob) run(ctx context.Context) (int, error) {
+	j.work()
+	defer j.work()
+	switch j.style {
+	case doEach:
+		for _, child := range j.children {
+			_, _ = scheduler.Do(ctx, child.site.Endpoint, child.run)
+		}
+	case awaitEach:
+		for _, f := range submitAll(ctx, j.children) {
+			_, _ = f.Await(ctx)
+		}
+	case awaitAll:
+		scheduler.AwaitAll(ctx, submitAll(ctx, j.children))
+	default:
+		for range scheduler.AsCompleted(ctx, submitAll(ctx, j.children)) {
+			j.work()
+			if j.style == takeFirst {
+				break
+			}
+		}
+	}
+	return 0, nil
+}
+
+// Small gates that overlap make cycles, and children that have only some of their slots, far more common than the
+// random scripts in internal/promises do.
+func TestRandomTreesOfJobsFinishWithinTheirGates(t *testing.T) {
+	for seed := range *seeds {
+		synctest.Test(t, func(t *testing.T) {
+			defer func() {
+				if t.Failed() {
+					t.Log("seed", seed)
+				}
+			}()
+			random := rand.New(rand.NewPCG(seed, 0))
+			s, sites := drawSites(random)
+			defer s.Close()
+			for range 1 + random.IntN(4) {
+				submitAll(t.Context(), []*treeJob{drawJob(t, random, sites, 1+random.IntN(3))})
+				synctest.Wait()
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			require.NoError(t, s.Wait(ctx), "jobs hang")
+			assert.Zero(t, s.Stats().Failed)
+
+			time.Sleep(time.Second)
+			for _, site := range sites {
+				for _, c := range site.bounds[1:] {
+					assert.Zero(t, c.policy.(*policy.Gate).State().Usage[0].Used, "a slot was never given back")
+				}
+			}
+		})
+	}
+}
