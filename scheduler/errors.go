@@ -6,7 +6,6 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
-	"github.com/sluice/sluice/internal/lend"
 )
 
 var (
@@ -18,8 +17,8 @@ var (
 	ErrQueueFull = errors.New("scheduler's queue is full")
 
 	// ErrDeadlock means that a wait could never end. A job waited for itself, for a job that it
-	// descends from, or for its whole scheduler. It is also the last resort for a child in a cycle of full gates.
-	ErrDeadlock = lend.ErrDeadlock
+	// descends from, or for its whole scheduler.
+	ErrDeadlock = errors.New("deadlock: the wait could only end after the jobs that are waiting")
 
 	// ErrGoexit fails a job that called runtime.Goexit.
 	ErrGoexit = errors.New("job called runtime.Goexit")

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
@@ -40,6 +41,16 @@ func (j lendJob) Queued() bool               { return j.phase == queued }
 func (j lendJob) Running() bool              { return j.phase == running }
 func (j lendJob) Stage() *admit.Stage        { return &j.node.Stage }
 
+func (j lendJob) KeyFamily(m *admit.Meter) *lend.Family {
+	for n := range j.node.path {
+		isOwn := slices.ContainsFunc(n.Links(), func(l admit.Link) bool { return l.Meter == m })
+		if isOwn && n.kind == keyNode {
+			return &n.parent.children.gates
+		}
+	}
+	return nil
+}
+
 func (j lendJob) Party() *lend.Party {
 	o := j.waitersLocked()
 	if o.party == nil {
@@ -70,16 +81,9 @@ func (j lendJob) Options() *fairq.Options {
 	return &j.options.Options
 }
 
-// Requeue and Fail put off the dispatch, since the queues may be in the middle of one.
-
+// Requeue puts off the dispatch, since the queues may be in the middle of one.
 func (j lendJob) Requeue() {
 	s := j.node.s
 	s.queues.Requeue(j.job)
-	s.lock.Later(&s.workers)
-}
-
-func (j lendJob) Fail(err error) {
-	s := j.node.s
-	j.failLocked(err)
 	s.lock.Later(&s.workers)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/fairq"
+	"github.com/sluice/sluice/internal/lend"
 	"github.com/sluice/sluice/internal/list"
 	"github.com/sluice/sluice/quota"
 )
@@ -46,6 +47,7 @@ type totals struct{ succeeded, failed, retried, refused uint64 }
 type children struct {
 	byName   list.Map[string, *node]
 	building list.Map[string, *keyBuild] // the keys whose builder is running
+	gates    lend.Family                 // of the keys
 }
 
 // path yields n and the nodes above it.

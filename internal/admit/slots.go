@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"container/list"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -48,15 +47,11 @@ func (p *Permit) LacksSlot(now quota.Instant, m *Meter) bool {
 	return m.Rule.Check(now, &p.claim).Answer == quota.Yes
 }
 
-// Occupancy is what package lend keeps for something that gives out slots.
-type Occupancy struct {
-	Refused  Signal    // raised when a job is refused a slot
-	Freed    Signal    // raised when a slot, or any other room, may have come free
-	Awaiting list.List // of the jobs that have a slot, and are blocked on other jobs
-}
+// Freed returns a signal that is raised when a slot, or any other room, may have come free.
+func (m *Meter) Freed() *Signal { return &m.ensureWaiters().freed }
 
-// Occupancy returns the meter's. The meter itself raises only Freed.
-func (m *Meter) Occupancy() *Occupancy { return &m.ensureWaiters().occupancy }
+// Lending returns a field that belongs to package lend, which keeps its record of the meter there.
+func (m *Meter) Lending() *any { return &m.ensureWaiters().lending }
 
 // slotClaim is the claim to a slot for work that is already running, and so costs nothing more.
 func slotClaim(now quota.Instant) *quota.Claim {

@@ -31,7 +31,8 @@ type waiters struct {
 	standing standing
 	mixed    bool
 
-	occupancy Occupancy // for a meter that gives out slots
+	freed   Signal
+	lending any
 }
 
 // standing is the same for waiters that compete for one parent on equal terms.
@@ -146,7 +147,7 @@ func (m *Meter) Wake() {
 }
 
 func (m *Meter) wake() {
-	m.waiters.occupancy.Freed.Raise(&m.Lock) // first, since a job that is running goes ahead of any that waits
+	m.waiters.freed.Raise(&m.Lock) // first, since a job that is running goes ahead of any that waits
 	if m.Awaited() && !m.waiters.due {
 		m.waiters.due = true
 		m.Later(m.waiters)

@@ -93,7 +93,7 @@ func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) (at quota.Instant, eased
 	}
 	refusal := t.longestRefusal()
 	if refusal.Meter != nil {
-		eased = &refusal.Meter.Occupancy().Freed
+		eased = refusal.Meter.Freed()
 	}
 	return refusal.At, eased
 }

@@ -1,17 +1,8 @@
 package lend
 
-import (
-	"errors"
-	"iter"
-	"slices"
-)
+import "slices"
 
-// Parents may fill gate A and await children at gate B, while other parents fill B and await children at A. No
-// lender has the slot that a child needs. Such a cycle is broken by letting one child borrow from a stranger
-// that is stuck in its gate. The child is that stranger's guest.
-//
-// A stranger lends only if it is stuck, which is why there is a search. If any idle slot could be lent, a gate
-// would no longer cap how many jobs have begun and not ended, such as those with a transaction open.
+// This file finds the gates that are in a deadlock, and opens them to guests.
 //
 // What is stuck is defined in a circle:
 //
@@ -20,9 +11,6 @@ import (
 //     need all of its jobs, though its caller may stop at the first.
 //   - A candidate is stuck if it lacks a slot at a gate that is stuck, and cannot expect to borrow one.
 //   - A gate is stuck if jobs that are stuck have all of its slots.
-
-// ErrDeadlock is the error of a child in a cycle that no stranger can break. Package scheduler exports and documents it.
-var ErrDeadlock = errors.New("deadlock: the wait could only end after the jobs that are waiting")
 
 // A search begins at a wait, after each pass that leaves it unsatisfied, or at a gate. It comes last, when every
 // pass that is due has been made, since a pass may end the cycle.
@@ -56,61 +44,27 @@ func (s *Scheduler) checkGateLater(g gate) {
 
 // fullOfAwaitingJobs is a quick test that every stuck gate passes.
 func fullOfAwaitingJobs(g gate) bool {
-	awaiting := int64(g.occupancy().Awaiting.Len())
+	awaiting := int64(g.record().awaiting.Len())
 	return awaiting > 0 && g.slots() > 0 && awaiting >= g.slots()
 }
 
-// breakDeadlock takes one step towards breaking the deadlock, if isStuck finds one. The step leads to another
-// search, in case that was not enough.
+// breakDeadlock opens one gate, if isStuck finds a deadlock. That leads to more passes and so to another search,
+// in case one was not enough. If no closed gate is to blame, jobs await each other and no slot would help.
 func breakDeadlock(s *Scheduler, isStuck func(*deadlockSearch) bool) {
-	shortages := findShortages(isStuck)
-	if len(shortages) == 0 { // nothing is stuck, or jobs await each other and no slot would help
-		return
-	}
-	for _, short := range shortages {
-		s.checkGateLater(short.gate)
-	}
-	for _, short := range shortages {
-		if stranger := short.findStranger(); stranger != nil {
-			short.wait.pass.candidate.becomeGuestOf(stranger)
+	for _, family := range findStuckFamilies(isStuck) {
+		if !family.isOpen {
+			family.open(s.Lock)
 			return
 		}
 	}
-	shortages[0].wait.pass.candidate.job.Fail(ErrDeadlock)
-}
-
-// shortage is a stuck gate at which a wait's candidate lacks a slot.
-type shortage struct {
-	wait *Wait
-	gate gate
-}
-
-// findStranger returns a job in the gate that could lend its slot, and is not yet one of the wait's lenders. It
-// returns nil if there is none.
-func (short shortage) findStranger() *Party {
-	lenders := slices.Collect(short.wait.lenders)
-	for holder := range awaitingJobsIn(short.gate) {
-		next := holder.shareAt(short.gate).next
-		isLastToRun := next == nil || !next.party.running()
-		if isLastToRun && !slices.Contains(lenders, holder) {
-			return holder
-		}
-	}
-	return nil
-}
-
-func (p *Party) becomeGuestOf(stranger *Party) {
-	p.strangers = append(p.strangers, stranger)
-	stranger.guests = append(stranger.guests, p)
-	p.askWaitersToLend(nil)
 }
 
 // deadlockSearch follows the definition of stuck, depth first. It assumes that whatever it meets a second time is
 // stuck, which is how a cycle closes. Most searches end at once, at a job that is working.
 type deadlockSearch struct {
-	met       map[subject]bool // in this round
-	cleared   map[subject]bool // proved not to be stuck
-	shortages []shortage
+	met     map[subject]bool // in this round
+	cleared map[subject]bool // proved not to be stuck
+	stuck   []*Family        // of the stuck gates at which candidates lack a slot
 }
 
 // subject is a gate, a running job or a candidate.
@@ -119,9 +73,9 @@ type subject struct {
 	party *Party
 }
 
-// findShortages returns the shortages that make something stuck, if isStuck finds that it is. They come deepest
-// first. The deepest is part of a cycle, where a later one may only lead to a cycle.
-func findShortages(isStuck func(*deadlockSearch) bool) []shortage {
+// findStuckFamilies returns the families of the gates that make something stuck, if isStuck finds that it is. They
+// come deepest first. The deepest is part of a cycle, where a later one may only lead to a cycle.
+func findStuckFamilies(isStuck func(*deadlockSearch) bool) []*Family {
 	var d deadlockSearch
 	for {
 		clearedBefore := len(d.cleared)
@@ -131,9 +85,9 @@ func findShortages(isStuck func(*deadlockSearch) bool) []shortage {
 		// The answer may rest on something that was assumed to be stuck and then cleared. So only a round
 		// that clears nothing counts.
 		if len(d.cleared) == clearedBefore {
-			return d.shortages
+			return d.stuck
 		}
-		d.shortages = nil
+		d.stuck = nil
 		clear(d.met)
 	}
 }
@@ -190,26 +144,34 @@ func (d *deadlockSearch) lacksStuckGate(w *Wait) bool {
 	for _, g := range w.pass.lacking {
 		borrowedSince := p.findShare(g) != nil // through another wait for the same job
 		if !borrowedSince && !d.canBorrow(w, g) && d.gateIsStuck(g) {
-			d.shortages = append(d.shortages, shortage{w, g})
+			d.stuck = append(d.stuck, g.family(p.job))
 			return true
 		}
 	}
 	return false
 }
 
-// canBorrow reports whether a lender's slot will come to the wait. It will if it is not lent, or if its
-// borrower has yet to start and is not stuck.
+// canBorrow reports whether a slot of g will come to a wait's candidate: a lender's or, if g is open, any.
 func (d *deadlockSearch) canBorrow(w *Wait, g gate) bool {
-	for lender := range w.lenders {
-		if !g.covers(lender.job) {
-			continue
+	for sh := range w.lendersSharesAt(g) {
+		if d.willLend(sh) {
+			return true
 		}
-		next := lender.shareAt(g).next
-		if next == nil || next.party.phase == queued && !d.candidateIsStuck(next.party) {
+	}
+	if !g.family(w.pass.candidate.job).isOpen {
+		return false
+	}
+	for s := range elementsOf[*slot](&g.record().slots) {
+		if s.last.party.phase != queued || !d.candidateIsStuck(s.last.party) {
 			return true
 		}
 	}
 	return false
+}
+
+// willLend reports whether a share is not lent, or is lent to a job that has yet to start and is not stuck.
+func (d *deadlockSearch) willLend(sh *share) bool {
+	return sh.next == nil || sh.next.party.phase == queued && !d.candidateIsStuck(sh.next.party)
 }
 
 func (d *deadlockSearch) gateIsStuck(g gate) bool {
@@ -231,13 +193,4 @@ func (d *deadlockSearch) holdersAreStuck(g gate) bool {
 		}
 	}
 	return slots >= g.slots()
-}
-
-func awaitingJobsIn(g gate) iter.Seq[*Party] {
-	return func(yield func(*Party) bool) {
-		entry := g.occupancy().Awaiting.Front()
-		for entry != nil && yield(entry.Value.(*Party)) {
-			entry = entry.Next()
-		}
-	}
 }

@@ -47,13 +47,15 @@
 //
 // In two cases the lender is not held:
 //
-//   - Its wait's context has ended. The borrower may be stuck until the lender cancels it.
+//   - Its wait's context has ended, and the other job is not a guest. That job may be stuck until the lender
+//     cancels it.
 //   - The gate is a Tracker. A guess is not worth the delay, and the borrower never moves.
 //
 // # Cycles of gates
 //
 // Lenders cannot help when parents fill gate A and await children at gate B, while other parents fill B and
-// await children at A. deadlock.go finds such a cycle, and has one child borrow from a stranger.
+// await children at A. deadlock.go finds such a cycle, and opens its gates. An open gate lends any idle slot to
+// any candidate, which is then a guest (guest.go).
 //
 // # Locking
 //

@@ -1,6 +1,8 @@
 package lend
 
 import (
+	"cmp"
+	"container/list"
 	"iter"
 	"time"
 
@@ -32,7 +34,25 @@ type gate interface {
 	// take takes a slot for jobs that are already running, whether or not one is free.
 	take(now quota.Instant) (release func(now quota.Instant))
 
-	occupancy() *admit.Occupancy
+	// freed returns a signal that is raised when a slot may have come free.
+	freed() *admit.Signal
+
+	// family returns the gate's family. j is any job that the gate covers.
+	family(j Job) *Family
+
+	record() *gateRecord
+}
+
+// gateRecord is what this package keeps for each gate.
+type gateRecord struct {
+	refused  admit.Signal // raised when a job is refused a slot
+	awaiting list.List    // of the parties that have a slot and are awaiting
+	slots    list.List    // of the slots that have a record
+
+	// These are for a gate that is open to guests, as guest.go explains.
+	ownFamily  Family    // for a gate that belongs to no set of keys
+	recordsAll bool      // whether the slot of every awaiting party has a record
+	line       list.List // of the waits that want any idle slot
 }
 
 // gatesOf yields the gates at which a job needs a slot.
@@ -69,7 +89,17 @@ func (g policyGate) lacksSlot(j Job) bool                     { return j.LacksSl
 func (g policyGate) slots() int64                             { return g.meter.Slots() }
 func (g policyGate) cooldown(now quota.Instant) time.Duration { return g.meter.Cooldown(now) }
 func (g policyGate) isGuess() bool                            { return g.meter.Kind.Tracks }
-func (g policyGate) occupancy() *admit.Occupancy              { return g.meter.Occupancy() }
+func (g policyGate) freed() *admit.Signal                     { return g.meter.Freed() }
+
+func (g policyGate) family(j Job) *Family { return cmp.Or(j.KeyFamily(g.meter), &g.record().ownFamily) }
+
+func (g policyGate) record() *gateRecord {
+	field := g.meter.Lending()
+	if *field == nil {
+		*field = new(gateRecord)
+	}
+	return (*field).(*gateRecord)
+}
 
 // A Tracker would count a further slot as a further request to its server, so none is ever taken from one.
 
@@ -92,7 +122,8 @@ func (g policyGate) take(now quota.Instant) (release func(quota.Instant)) {
 type RunningLimit struct {
 	lock         *admit.Lock
 	limit, taken int
-	occupants    admit.Occupancy
+	placeFreed   admit.Signal
+	asGate       gateRecord
 }
 
 // Init sets the limit.
@@ -110,7 +141,7 @@ func (l *RunningLimit) Take() { l.taken++ }
 // Release gives a place back.
 func (l *RunningLimit) Release() {
 	l.taken--
-	l.occupants.Freed.Raise(l.lock)
+	l.placeFreed.Raise(l.lock)
 }
 
 func (l *RunningLimit) covers(j Job) bool                    { return l == &j.Scheduler().Limit }
@@ -118,7 +149,9 @@ func (l *RunningLimit) lacksSlot(Job) bool                   { return l.Free() <
 func (l *RunningLimit) slots() int64                         { return int64(l.limit) }
 func (l *RunningLimit) cooldown(quota.Instant) time.Duration { return 0 }
 func (l *RunningLimit) isGuess() bool                        { return false }
-func (l *RunningLimit) occupancy() *admit.Occupancy          { return &l.occupants }
+func (l *RunningLimit) freed() *admit.Signal                 { return &l.placeFreed }
+func (l *RunningLimit) family(Job) *Family                   { return &l.asGate.ownFamily }
+func (l *RunningLimit) record() *gateRecord                  { return &l.asGate }
 
 func (l *RunningLimit) freeAt(now quota.Instant) quota.Instant {
 	if l.Free() > 0 {

@@ -19,6 +19,9 @@ type Job interface {
 	Queued() bool
 	Running() bool
 
+	// KeyFamily returns the family of the set of keys from which the job's path has m, or nil if m is not a key's.
+	KeyFamily(m *admit.Meter) *Family
+
 	// Party returns the party of a job that has not finished, and makes it with [NewParty] if there is none.
 	Party() *Party
 
@@ -33,8 +36,6 @@ type Job interface {
 	// Options returns the job's options, for a loan to change. Requeue then moves the job to its new position.
 	Options() *fairq.Options
 	Requeue()
-
-	Fail(err error)
 }
 
 // Scheduler is what this package needs of the scheduler that a job is in.
@@ -51,6 +52,6 @@ func (s *Scheduler) Refused(m *admit.Meter) {
 	if m != nil {
 		g = policyGate{m}
 	}
-	g.occupancy().Refused.Raise(s.Lock)
+	g.record().refused.Raise(s.Lock)
 	s.checkGateLater(g)
 }

@@ -1,65 +1,82 @@
 package lend
 
-// lendTo gives the candidate the slots that it lacks and that the lenders can spare. At each of its gates:
+// offer is a share through which a slot can be lent now.
+type offer struct {
+	share   *share
+	toGuest bool // its party is not one of the wait's lenders
+}
+
+// lendTo gives the candidate the slots that it lacks and that can be spared. At each of its gates:
 //
 //	if                              the wait                listens for
 //	it has borrowed a slot          leaves it so            nothing: a recall brings on a pass
 //	the gate has a slot free        needs to lend nothing   the gate to refuse a job
-//	a lender has a slot available   lends it                nothing
-//	otherwise                       notes it as lacking     each lender's slot, a new lender, and a free slot
+//	a slot is available to borrow   lends it                nothing
+//	otherwise                       notes it as lacking     the slots that it could borrow, a new lender, a free slot
 func (w *Wait) lendTo(p *Party) {
-	var offered []*share
-	mustWaitForBorrower := false
+	var offers []offer
+	competes := false
 	for g := range gatesOf(p.job) {
 		if p.findShare(g) != nil {
 			continue
 		}
 		if !g.lacksSlot(p.job) {
-			w.listenFor(&g.occupancy().Refused)
+			w.listenFor(&g.record().refused)
 			continue
 		}
-		sh, allLentOut := w.findSlot(g)
-		if sh != nil {
-			offered = append(offered, sh)
-		} else {
-			w.pass.lacking = append(w.pass.lacking, g)
-			mustWaitForBorrower = mustWaitForBorrower || allLentOut
+		if o, found := w.findSlot(p, g); found {
+			offers = append(offers, o)
+			continue
 		}
+		w.pass.lacking = append(w.pass.lacking, g)
+		behindBorrowers := w.joinLines(p, g)
+		competes = competes || behindBorrowers
 	}
 
-	needsLoan := offered != nil || p.loan != nil
+	needsLoan := offers != nil || p.loan != nil
 	if w.pass.lacking != nil {
 		w.listenWhileLacking(needsLoan)
 	}
 	switch {
-	case mustWaitForBorrower:
-		// Two jobs that each kept one slot while waiting for the other's would never start.
+	case competes: // two jobs that each kept one slot while waiting for the other's would never start
 		w.endOwnLoan(p)
 	case needsLoan:
-		p.borrow(w, offered)
+		p.borrow(w, offers)
 	}
 }
 
-// findSlot returns the share of the nearest lender that can lend its slot at g. If there is none, the wait
-// joins the line for each lender that has a slot there, and allLentOut says whether those all have borrowers.
-func (w *Wait) findSlot(g gate) (available *share, allLentOut bool) {
-	var busy []*share
-	for lender := range w.lenders {
-		if !g.covers(lender.job) {
-			continue
-		}
-		sh := lender.shareAt(g)
+// findSlot looks for a slot of g that p can borrow now: the nearest lender's or, if g is open, any.
+func (w *Wait) findSlot(p *Party, g gate) (o offer, found bool) {
+	for sh := range w.lendersSharesAt(g) {
 		if sh.available() {
-			return sh, false
+			return offer{share: sh}, true
 		}
-		busy = append(busy, sh)
 	}
-	allLentOut = busy != nil
-	for _, sh := range busy {
+	if !g.family(p.job).isOpen {
+		return offer{}, false
+	}
+	idle := findIdleSlot(g)
+	return offer{share: idle, toGuest: true}, idle != nil
+}
+
+// joinLines puts the wait in line for each slot of g that p might borrow later. It reports whether p may have
+// to wait for another borrower to give one up.
+func (w *Wait) joinLines(p *Party, g gate) (behindBorrowers bool) {
+	shares, lentOut := 0, 0
+	for sh := range w.lendersSharesAt(g) {
 		w.pass.lines = append(w.pass.lines, sh.joinLine(w))
-		allLentOut = allLentOut && sh.next != nil
+		shares++
+		if sh.next != nil {
+			lentOut++
+		}
 	}
-	return nil, allLentOut
+	family := g.family(p.job)
+	if family.isOpen {
+		w.pass.lines = append(w.pass.lines, joinGuestLine(g, w))
+		return true
+	}
+	w.listenFor(&family.opened)
+	return shares > 0 && lentOut == shares
 }
 
 // listenWhileLacking listens for new lenders and, if the candidate needs a loan, for free slots. Without a loan it
@@ -72,7 +89,7 @@ func (w *Wait) listenWhileLacking(needsLoan bool) {
 		return
 	}
 	for _, g := range w.pass.lacking {
-		w.listenFor(&g.occupancy().Freed)
+		w.listenFor(g.freed())
 		w.passAgainBy(g.freeAt(w.s.Lock.Latest()))
 	}
 }

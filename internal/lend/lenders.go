@@ -1,8 +1,10 @@
 package lend
 
+import "iter"
+
 // mostLendingWaiters is how many of one job's waiters, oldest first, count among the lenders of the waits below
 // it. Thousands may await one job, such as the refresh of a token, and each pass would walk them all. The others
-// still lend if there would otherwise be a deadlock.
+// still lend, as to a guest, if there would otherwise be a deadlock.
 const mostLendingWaiters = 64
 
 // heldUp yields, once each, the unfinished jobs that the wait may be holding up: its parents, innermost first,
@@ -39,19 +41,22 @@ func (p *Party) appendLendingWaiters(waits []*Wait) []*Wait {
 	return waits
 }
 
-// lenders yields the running jobs that the wait holds up, and then any strangers that its candidate may borrow from.
+// lenders yields the running jobs that the wait may be holding up.
 func (w *Wait) lenders(yield func(*Party) bool) {
 	for p := range w.heldUp {
 		if p.running() && !yield(p) {
 			return
 		}
 	}
-	if w.pass.candidate == nil {
-		return
-	}
-	for _, stranger := range w.pass.candidate.strangers {
-		if !yield(stranger) {
-			return
+}
+
+// lendersSharesAt yields the shares that the wait's lenders have at a gate.
+func (w *Wait) lendersSharesAt(g gate) iter.Seq[*share] {
+	return func(yield func(*share) bool) {
+		for lender := range w.lenders {
+			if g.covers(lender.job) && !yield(lender.shareAt(g)) {
+				return
+			}
 		}
 	}
 }

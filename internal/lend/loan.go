@@ -23,14 +23,14 @@ func (p *Party) ownRank() int64 {
 }
 
 // borrow adds slots to a queued job's loan, and moves the job ahead.
-func (p *Party) borrow(w *Wait, offered []*share) {
+func (p *Party) borrow(w *Wait, offers []offer) {
 	if p.loan == nil {
 		p.loan = &loan{ownRank: p.job.Rank()}
 	}
 	p.loan.lacking = w.pass.lacking
 	p.loan.arrangedBy = w
-	for _, sh := range offered {
-		sh.lendTo(p)
+	for _, o := range offers {
+		o.share.lendTo(p, o.toGuest)
 	}
 	p.applyLoanTerms()
 }
@@ -88,7 +88,7 @@ func (p *Party) loseSlot(sh *share) {
 	p.askWaitersToLend(nil)
 }
 
-// askWaitersToLend is called when the slots that a queued job has, or may borrow, have changed. except may be nil.
+// askWaitersToLend is called when a queued job has lost borrowed slots. Other waits than except, which may be nil, may have some for it.
 func (p *Party) askWaitersToLend(except *Wait) {
 	for w := range p.waiters {
 		if w != except {

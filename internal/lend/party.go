@@ -23,16 +23,14 @@ type Party struct {
 	// lendersAdded is raised when the job starts or gains a waiter. Either gives the waits below it a new lender.
 	lendersAdded admit.Signal
 
-	// These are for a queued job.
-	loan      *loan
-	strangers []*Party // those whose guest it is, as deadlock.go explains
+	loan *loan // nil unless it is queued, and has been moved ahead
 
 	// These are for a running job.
 	waits         []*Wait              // its calls that are blocked; it is awaiting as long as there is one
 	awaitingSince quota.Instant        // when the first of them blocked
 	listings      []*container.Element // its entry among the awaiting jobs of each of its gates
-	guests        []*Party
-	returned      chan struct{} // closed when it ceases to be returning; nil unless a call waits for that
+	gaveUp        bool                 // it is returning from a wait whose context has ended
+	returned      chan struct{}        // closed when it ceases to be returning; nil unless a call waits for that
 
 	firstWait     [1]*Wait // these spare most parties two allocations
 	firstListings [2]*container.Element
@@ -89,7 +87,6 @@ func (p *Party) Started() {
 	for _, sh := range p.shares {
 		sh.use()
 	}
-	p.strangers = nil
 	p.dropLoanTerms()
 	p.tellWaiters()
 	p.lendersAdded.Raise(p.job.Scheduler().Lock)
@@ -139,6 +136,7 @@ func (p *Party) waiters(yield func(*Wait) bool) {
 // enter moves a running party to another phase, and lets go any of its calls that were held.
 func (p *Party) enter(next phase) {
 	p.phase = next
+	p.gaveUp = false
 	if p.returned != nil {
 		close(p.returned)
 		p.returned = nil
@@ -184,16 +182,22 @@ func (p *Party) returnIfClear() {
 	}
 }
 
-// holdWhileReturning releases the lock for as long as the party is returning. If ctx ends, it goes back to work anyway.
+// holdWhileReturning releases the lock for as long as the party is returning from a wait that has ctx.
 func (p *Party) holdWhileReturning(ctx context.Context) {
-	for p.phase == returning && ctx.Err() == nil {
+	for p.phase == returning {
+		if !p.gaveUp && ctx.Err() != nil {
+			p.gaveUp = true
+			p.returnIfClear()
+			continue
+		}
+		var ended <-chan struct{}
+		if !p.gaveUp {
+			ended = ctx.Done()
+		}
 		if p.returned == nil {
 			p.returned = make(chan struct{})
 		}
-		p.job.Scheduler().Lock.Await(p.returned, ctx.Done())
-	}
-	if p.phase == returning {
-		p.enter(working)
+		p.job.Scheduler().Lock.Await(p.returned, ended)
 	}
 }
 
@@ -201,29 +205,28 @@ func (p *Party) holdWhileReturning(ctx context.Context) {
 func (p *Party) startAwaiting() {
 	p.awaitingSince = p.job.Scheduler().Lock.Now()
 	for g := range gatesOf(p.job) {
-		p.listings = append(p.listings, g.occupancy().Awaiting.PushBack(p))
+		record := g.record()
+		p.listings = append(p.listings, record.awaiting.PushBack(p))
+		if record.recordsAll {
+			p.shareAt(g)
+		}
 	}
 	for w := range p.waiters {
 		w.noteAwaiting(p, true)
 	}
 }
 
-// stopAwaiting undoes startAwaiting. Any deadlock that the job was in is over, so it has guests no more.
+// stopAwaiting undoes startAwaiting.
 func (p *Party) stopAwaiting() {
 	i := 0
 	for g := range gatesOf(p.job) {
-		g.occupancy().Awaiting.Remove(p.listings[i])
+		g.record().awaiting.Remove(p.listings[i])
 		i++
 	}
 	p.listings = p.listings[:0]
 	for w := range p.waiters {
 		w.noteAwaiting(p, false)
 	}
-	for _, guest := range p.guests {
-		guest.strangers = slices.DeleteFunc(guest.strangers, func(stranger *Party) bool { return stranger == p })
-		guest.askWaitersToLend(nil)
-	}
-	p.guests = nil
 }
 
 // findShare returns the party's share at a gate, or nil if there is no record of one.
@@ -242,6 +245,7 @@ func (p *Party) shareAt(g gate) *share {
 		return sh
 	}
 	own := &share{party: p, holdsPermit: true}
+	own.kin = own
 	newSlot(p.job.Scheduler(), g).push(own)
 	p.shares = append(p.shares, own)
 	if p.phase != awaiting {

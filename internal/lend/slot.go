@@ -1,6 +1,7 @@
 package lend
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 
@@ -21,6 +22,8 @@ type slot struct {
 	// release gives the slot back to the gate. It is nil as long as one of the shares holds a permit for it.
 	release func(now quota.Instant)
 
+	listing *list.Element // among the gate's slots
+
 	// These have the slot reviewed.
 	reviewDue bool
 	alarm     alarm.Alarm
@@ -34,13 +37,20 @@ type share struct {
 
 	previous, next *share // its neighbours in the chain, or nil
 
+	// kin is the same for shares that are joined by ordinary loans, with no guest between them. It is the first of those.
+	kin *share
+
 	// holdsPermit means that the party took the slot when it started, and gives it back to the gate when it ends.
 	holdsPermit bool
 
 	line list.List // of the waits that want to borrow from this party
 }
 
-func newSlot(s *Scheduler, g gate) *slot { return &slot{s: s, gate: g, idleSince: quota.Always} }
+func newSlot(scheduler *Scheduler, g gate) *slot {
+	s := &slot{s: scheduler, gate: g, idleSince: quota.Always}
+	s.listing = g.record().slots.PushBack(s)
+	return s
+}
 
 // push adds a share at the end of the chain.
 func (s *slot) push(sh *share) {
@@ -63,6 +73,9 @@ func (s *slot) remove(sh *share) {
 		s.last = sh.previous
 	}
 	s.dropUser(sh)
+	if s.last == nil {
+		s.gate.record().slots.Remove(s.listing)
+	}
 
 	now := s.s.Lock.Latest()
 	switch {
@@ -105,8 +118,8 @@ func (sh *share) leave() {
 		s.recall()
 	}
 	s.remove(sh)
-	for entry := sh.line.Front(); entry != nil; entry = entry.Next() {
-		entry.Value.(*Wait).lendLater()
+	for w := range elementsOf[*Wait](&sh.line) {
+		w.lendLater()
 	}
 	// A borrower's end does not wake the gate, though it may have been the last job working there.
 	sh.party.job.Scheduler().checkGateLater(s.gate)
@@ -119,11 +132,16 @@ func (s *slot) recall() {
 	}
 }
 
-// usedByAnother reports whether the share's party must stay returning because of this slot. A Tracker's
-// guess is not worth that.
+// usedByAnother reports whether the share's party must stay returning because of this slot. The package's
+// overview explains the exceptions.
 func (sh *share) usedByAnother() bool {
-	isWorking := func(other *share) bool { return other != sh && other.party.phase == working }
-	return slices.ContainsFunc(sh.slot.users, isWorking) && !sh.slot.gate.isGuess()
+	if sh.slot.gate.isGuess() {
+		return false
+	}
+	return slices.ContainsFunc(sh.slot.users, func(other *share) bool {
+		mayDependOnIt := sh.party.gaveUp && other.kin == sh.kin
+		return other != sh && other.party.phase == working && !mayDependOnIt
+	})
 }
 
 // separate finds other slots for the borrowers of each lender that is no longer awaiting, for as long as the gate
@@ -137,7 +155,7 @@ func (s *slot) separate() (retryAt quota.Instant) {
 		}
 		now := s.s.Lock.Now()
 		if at := s.gate.freeAt(now); at > now {
-			s.gate.occupancy().Freed.Subscribe(&s.gateFreed, s)
+			s.gate.freed().Subscribe(&s.gateFreed, s)
 			return at
 		}
 		s.splitAfter(s.users[i], now)
@@ -174,26 +192,33 @@ func (sh *share) availableAt() quota.Instant {
 func (sh *share) available() bool { return sh.availableAt() <= sh.slot.s.Lock.Latest() }
 
 // lendTo gives a queued party a share in the slot, which must be available.
-func (sh *share) lendTo(p *Party) {
-	borrowed := &share{party: p}
+func (sh *share) lendTo(p *Party, asGuest bool) {
+	borrowed := &share{party: p, kin: sh.kin}
+	if asGuest {
+		borrowed.kin = borrowed
+	}
 	sh.slot.push(borrowed)
 	p.shares = append(p.shares, borrowed)
 }
 
-// lineEntry is a wait's entry in the line for a share.
+// lineEntry is a wait's entry in the line for a share, or for any slot of an open gate.
 type lineEntry struct {
-	share   *share
+	line    *list.List
 	element *list.Element
+	share   *share // nil for a gate's line
 }
 
 func (sh *share) joinLine(w *Wait) lineEntry {
 	sh.slot.reviewLater() // to set the alarm
-	return lineEntry{sh, sh.line.PushBack(w)}
+	return lineEntry{&sh.line, sh.line.PushBack(w), sh}
 }
 
+// leave lets a slot's alarm be cleared. After a gate's line it may fire for nothing, within a cooldown.
 func (e lineEntry) leave() {
-	e.share.line.Remove(e.element)
-	e.share.slot.reviewLater() // to clear the alarm
+	e.line.Remove(e.element)
+	if e.share != nil {
+		e.share.slot.reviewLater()
+	}
 }
 
 // reviewLater has the slot reviewed before the lock is released, when the change in hand is complete.
@@ -215,11 +240,11 @@ func (s *slot) review() {
 	for _, sh := range s.users {
 		sh.party.returnIfClear()
 	}
-	// Each pass takes its wait out of the line, and no wait joins the line of a share that is available.
-	for s.wanted() && s.last.available() {
-		s.last.line.Front().Value.(*Wait).LendLocked()
+	// Each pass takes its wait out of the line, and no wait joins a line while a slot there is available.
+	for s.firstInLine() != nil && s.last.available() {
+		s.firstInLine().LendLocked()
 	}
-	if s.wanted() {
+	if s.firstInLine() != nil {
 		next = min(next, s.last.availableAt())
 	}
 
@@ -231,7 +256,16 @@ func (s *slot) review() {
 	s.s.Lock.Subscribe(s, next != quota.Forever)
 }
 
-func (s *slot) wanted() bool { return s.last != nil && s.last.line.Len() > 0 }
+// firstInLine returns the wait that is to be offered the slot first, or nil. Guests come last.
+func (s *slot) firstInLine() *Wait {
+	if s.last == nil {
+		return nil
+	}
+	if first := cmp.Or(s.last.line.Front(), s.gate.record().line.Front()); first != nil {
+		return first.Value.(*Wait)
+	}
+	return nil
+}
 
 // SettingsChanged implements [admit.Reviewer], since the cooldown may have changed.
 func (s *slot) SettingsChanged(*admit.Meter, int64) { s.reviewLater() }

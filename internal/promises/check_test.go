@@ -22,6 +22,8 @@ type checker struct {
 	waits       []*wait // that have not returned
 	awaitedRuns []*run  // that had a wait behind them when they started
 
+	mayHaveOpenGate bool // there may have been a deadlock
+
 	draining  bool // Shutdown has been called
 	closed    bool
 	shutdowns int // calls of Shutdown that have not returned

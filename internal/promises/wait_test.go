@@ -22,7 +22,7 @@ type wait struct {
 	resumed  time.Duration // when it began or, if later, when a loop's body last returned to it
 	deadline time.Duration // of a context that was derived for the wait, or forever
 
-	mayDeadlock bool // it has been in what may be a deadlock
+	mayDeadlock bool // there may have been a deadlock, in it or before it
 }
 
 func (c *checker) beginWait(parent *job, jobs []*job, ownsJobs bool, timeout time.Duration) {
@@ -126,7 +126,7 @@ func (c *checker) checkWaitsNotOverdue() {
 		c.must(!w.complete() || c.mayBeHeld(w), "job %d waits for jobs that have resolved", id)
 		// Close and RunTimeout end the context of a job only while it runs.
 		ended := c.now >= w.deadline || w.parent.end == forever && c.waitContextEnded(w)
-		c.must(w.ownsJobs || !ended, "job %d waits, but its context has ended", id)
+		c.must(w.ownsJobs || !ended || w.mayDeadlock && c.mayBeHeld(w), "job %d waits, but its context has ended", id)
 	}
 }
 
@@ -150,7 +150,7 @@ func (c *checker) mayBeHeld(w *wait) bool {
 	return false
 }
 
-// markDeadlocks marks the waits that may be deadlocked, and so may lend to each other's jobs.
+// markDeadlocks looks for waits that may be deadlocked. From then on, any wait may lend to another's jobs.
 // That a real deadlock is broken needs no check of its own: its jobs would hang.
 //
 // It begins by suspecting every wait. It then clears each whose jobs can all finish
@@ -166,8 +166,9 @@ func (c *checker) markDeadlocks() {
 		}
 		suspects = slices.Delete(suspects, i, i+1)
 	}
-	for _, w := range suspects {
-		w.mayDeadlock = true
+	c.mayHaveOpenGate = c.mayHaveOpenGate || len(suspects) > 0
+	for _, w := range c.waits {
+		w.mayDeadlock = c.mayHaveOpenGate
 	}
 }
 
