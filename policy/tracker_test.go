@@ -165,6 +165,17 @@ func TestTrackerStateKeepsAKeyUntilItsQuotaHasRecovered(t *testing.T) {
 	})
 }
 
+func TestTrackerShowsALimitOfZeroThatFollowsCounts(t *testing.T) {
+	withTracker(t, func(t tracked) {
+		finish(t.start(), says(left(7, 10, time.Hour)))
+		for _, reading := range []quota.Reading{left(0, 0, time.Hour), left(5, 10, time.Hour)} {
+			reading.Unit = quota.Requests
+			finish(t.start(), says(reading)) // it starts at once, so the limit of 0 has held no job
+			require.Equal(t, []quota.Reading{reading}, t.tracker.State().Readings)
+		}
+	})
+}
+
 func TestTrackerRemembersABoundedNumberOfQuotas(t *testing.T) {
 	withTracker(t, func(t tracked) {
 		for i := range 500 {

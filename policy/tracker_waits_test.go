@@ -156,6 +156,47 @@ func TestTrackerBacksOffWhileSetbacksGoOn(t *testing.T) {
 	}
 }
 
+func TestTrackerLeavesAGapWhilePromisesProveFalse(t *testing.T) {
+	const briefGap = 50 * time.Millisecond
+	emptyFor := func(reset time.Duration) quota.Report {
+		return quota.Report{Throttled: true, Readings: []quota.Reading{left(0, 10, time.Since(present)+reset)}}
+	}
+	for name, c := range map[string]struct {
+		refusal func() quota.Report
+		first   time.Duration // the gap after the first refusal
+	}{
+		"a reset of 0": {func() quota.Report { return emptyFor(0) }, briefGap},
+		"a wait of 5 ms": {func() quota.Report {
+			return quota.Report{Throttled: true, RetryAfter: 5 * time.Millisecond, HasRetryAfter: true}
+		}, 5 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withTracker(t, func(t tracked) {
+				finish(t.start(), quota.Report{})
+				finish(t.start(), c.refusal())
+				r := t.startBetween(c.first, time.Second)
+				for range time.Second / briefGap {
+					finish(r, c.refusal())
+					r = t.startBetween(briefGap, time.Second)
+				}
+				require.Less(t, time.Since(present), 3*time.Second)
+				for range 10 {
+					finish(r, c.refusal())
+					r = t.startAfter(time.Second)
+				}
+
+				finish(r, quota.Report{})
+				for range 2 {
+					r, _ = t.await()
+					finish(r, c.refusal())
+				}
+				_, waited := t.await()
+				require.Less(t, waited, time.Second, "an acceptance restores trust")
+			})
+		})
+	}
+}
+
 func TestTrackerNeverWaitsForEver(t *testing.T) {
 	const day = 24 * time.Hour
 	for name, c := range map[string]struct {

@@ -61,6 +61,11 @@
 // The pacer then slowly speeds up until it meets the next blockage, so that it finds a limit
 // that has risen.
 //
+// # Promises that prove false
+//
+// A refusal may promise a time when there will be room, by naming a wait or by its counts. The
+// learner obeys, but always leaves a gap, which grows while such promises prove false (promise.go).
+//
 // # Other words
 //
 //   - A request is in flight until it is known to have arrived, which means that the server has

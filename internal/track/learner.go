@@ -33,6 +33,7 @@ type Learner struct {
 	models   []*quotaModel
 	ramp     ramp
 	pacer    pacer
+	promises promises
 
 	// rampBeforeBlockage is the ramp as it was when the last blockage restarted it. It is
 	// restored if the blockage proves to be a false alarm.
@@ -48,7 +49,7 @@ type Learner struct {
 	lastBacklog quota.Instant // when a request last left while others stayed in the queue
 	lastAnswer  quota.Instant
 	pauseEnd    quota.Instant // the end of the wait that the server asked for
-	resumeAt    quota.Instant // pauseEnd, plus a little jitter
+	resumeAt    quota.Instant // pauseEnd plus a little jitter or, if it is later, the end of the gap after a promise
 
 	// consumed is the cost that the server last stated for a request. It is kept for State.
 	consumed    int64
@@ -224,7 +225,7 @@ func (l *Learner) lapsesAt() quota.Instant {
 func (l *Learner) State(now quota.Instant) quota.State {
 	state := quota.State{Consumed: l.consumed, HasConsumed: l.hasConsumed, Recovery: max(l.lapsesAt().Sub(now), 0)}
 	for _, q := range l.models {
-		state.Readings = append(state.Readings, q.reading)
+		state.Readings = append(state.Readings, q.shown)
 	}
 	return state
 }

@@ -11,7 +11,8 @@ import (
 // it of requests, and this file of their answers. hold.go and due.go use it to decide how long a
 // job waits.
 type quotaModel struct {
-	reading      quota.Reading // the one that State shows
+	reading      quota.Reading // the one whose count the model goes by or, if it has no counts, the latest
+	shown        quota.Reading // the one that State shows: reading, or a later one that is only shown
 	lastReported uint64        // the latest arrival whose answer had a reading of this quota
 
 	// hasCounts means that some reading has told how much is left. Until then the model holds no job.

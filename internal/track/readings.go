@@ -92,9 +92,10 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 
 	unit := q.reading.Unit
 	limitDiffers := r.HasLimit && q.reading.HasLimit && r.Limit != q.reading.Limit
+	isOnlyShown := e.Report.Unmetered || r.HasLimit && r.Limit <= 0
 	usable := hasCount
 	switch {
-	case e.Report.Unmetered, r.HasLimit && r.Limit <= 0:
+	case isOnlyShown:
 		usable = false
 	case o.refused && q.hasCounts && limitDiffers && q.credit.lowest() > 0:
 		// The reading is of a second limit, which shows only when it refuses. The pacer learns that one.
@@ -116,15 +117,17 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 		o.left = clampAmount(o.limit - q.spent.since(now.Add(-o.windowLength)))
 	}
 
-	// State shows the reading whose count the model goes by or, if it has no counts, the latest.
-	isShown := !q.hasCounts
+	isCurrent := !q.hasCounts
 	if usable {
 		q.isNamed = e.Report.Bucket != ""
-		isShown = q.learn(&o)
+		isCurrent = q.learn(&o)
 	}
-	if isShown {
-		q.reading = *r
-		q.reading.Unit = unit
+	if isCurrent || isOnlyShown {
+		q.shown = *r
+		q.shown.Unit = unit
+	}
+	if isCurrent {
+		q.reading = q.shown
 	}
 	return usable && hasCount && o.refused && o.left < q.depletion.need(o.price)
 }

@@ -126,6 +126,7 @@ func (l *Learner) observe(now quota.Instant, req *request, c *quota.Claim, e *qu
 
 // accept takes in an answer that is no setback.
 func (l *Learner) accept(now quota.Instant, req *request, e *quota.Event) {
+	l.promises = promises{}
 	l.pacer.accept(now, req.sentAt, &l.requests)
 	if l.pacer.falseAlarm {
 		l.ramp = l.rampBeforeBlockage
@@ -185,7 +186,13 @@ func (l *Learner) setBack(now quota.Instant, req *request, c *quota.Claim, e *qu
 		}
 	}
 
-	if emptyQuota != nil && emptyQuota.knowsRefill() {
+	knowsRefill := emptyQuota != nil && emptyQuota.knowsRefill()
+	if namesWait || knowsRefill {
+		gap := l.promises.add(&s)
+		l.resumeAt = max(l.resumeAt, now.Add(gap))
+	}
+
+	if knowsRefill {
 		// The model knows how long to wait, so the pacer has nothing to learn.
 		l.pacer.withdraw(req.sentAt)
 		l.ramp.halve()
