@@ -126,7 +126,7 @@ func (d *directory) record(r *requestState, o *outcome, reservation *scheduler.R
 		// its stead and hold back the other buckets, so it is told only of an isolated outcome.
 		report = quota.Report{Throttled: report.Throttled, Unavailable: report.Unavailable, Isolated: true}
 	}
-	reservation.Observe(report)
+	o.pause = reservation.Observe(report)
 
 	if d.shared != nil && !r.hasUserTarget() {
 		d.publishLocked(r, o)

@@ -30,6 +30,7 @@ type outcome struct {
 
 	sent, received time.Time
 	queuedFor      time.Duration // how long the attempt waited for its turn
+	pause          time.Duration // for how long the request's target was paused, once it had the report
 
 	// These are set if there was a response.
 	status      int

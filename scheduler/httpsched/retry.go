@@ -13,6 +13,14 @@ const (
 	firstBackoff  = 200 * time.Millisecond
 	backoffGrowth = 2
 
+	// maxUnheldBackoff is the longest backoff at a target whose policies do not hold a request
+	// back. It is how far apart a tracker's probes are when a host is down.
+	maxUnheldBackoff = 10 * time.Second
+
+	// minHold is the least time in the queue that counts as a gap between two attempts. It is half
+	// of the least that a tracker leaves when a refusal's time to come back has proved too early.
+	minHold = 25 * time.Millisecond
+
 	// maxFailures is the most attempts of a request that fails while others are served, or that
 	// fails at a host which has never served any.
 	maxFailures = 4
@@ -38,8 +46,9 @@ func (d *directory) decideRetryLocked(r *requestState, o *outcome) retryDecision
 	own := &r.own.streak
 	// A request that has had to queue and is then refused has probably met a limit. A repeat may
 	// have queued only because of its own setbacks, so it takes a far longer wait to show that.
+	// Refusals that name a wait count too: starved can rescue a request only while the limit is known.
 	firstAttemptQueued := own.count == 1 && o.hadToQueue()
-	if o.bareRefusal() && (firstAttemptQueued || o.queuedFor > giveUpAfter) {
+	if o.report.Throttled && (firstAttemptQueued || o.queuedFor > giveUpAfter) {
 		r.account.renewLimit(o.received)
 	}
 	if r.own.currentBucket().abandoned || own.overtaken >= maxOvertaken {
@@ -103,7 +112,10 @@ func (r *requestState) starved(o *outcome) bool {
 // mayBeAtFault reports whether a request may be the cause of its own setback, which would make
 // it a poor test of the server. That is so if it has had several, or if nothing points to a limit.
 func (r *requestState) mayBeAtFault(o *outcome) bool {
-	return o.wait() == 0 && (r.own.streak.count > 1 || r.unexpectedSetback)
+	// A reset that is rounded down draws several refusals in a window's last second. They are the
+	// quota's doing, and a request that lost its place for them could miss one refill after another.
+	justRanOut := o.report.Throttled && o.exhausted() && o.received.Sub(r.routeBucket().streak.began) <= shortWait
+	return o.wait() == 0 && !justRanOut && (r.own.streak.count > 1 || r.unexpectedSetback)
 }
 
 // payForRetry reports whether another attempt is within the bounds on extra load. An attempt
@@ -144,15 +156,25 @@ func (r *requestState) aloneInOutage(o *outcome) bool {
 // The wait grows with the time spent failing, and not with the number of attempts as a
 // [quota.Backoff] does. So it starts small again whenever the streak's failingSince is reset.
 func (r *requestState) backoff(o *outcome, timeLeft time.Duration) time.Duration {
+	failingFor := o.received.Sub(r.own.streak.failingSince)
 	switch {
 	case o.report.Isolated && o.wait() > 0:
-		return o.wait() // no tracker holds it
+		// No tracker holds it. So, as a tracker would, it lengthens a very short wait that keeps proving false.
+		return max(o.wait(), min(failingFor, shortWait))
 	case o.report.Isolated:
-		failingFor := o.received.Sub(r.own.streak.failingSince)
 		longest := min(timeLeft+firstBackoff, max(r.account.longestStreak, giveUpAfter))
 		return quota.Jitter(min(max(firstBackoff, backoffGrowth*failingFor), longest))
-	case o.wait() > 0, o.exhausted():
-		return 0 // its tracker knows how long to hold it
+	}
+
+	// A tracker's hold cannot be seen in advance. But if this attempt left at once despite a long
+	// streak, and there is no pause now, then nothing is likely to hold the next one either.
+	unheld := r.own.streak.count >= longStreak && o.queuedFor < minHold && o.pause < firstBackoff
+	switch {
+	case unheld && r.hasUserTarget():
+		// The target may have no tracker, so the backoff has to grow as a tracker's wait would.
+		return quota.Jitter(min(max(firstBackoff, failingFor), maxUnheldBackoff))
+	case !unheld && o.report.Throttled && (o.wait() > 0 || o.exhausted()):
+		return 0 // its policies know how long to hold it, and no newer request gets ahead meanwhile
 	}
 	return quota.Jitter(firstBackoff)
 }

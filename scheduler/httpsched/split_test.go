@@ -27,13 +27,13 @@ func namingWaits(admit func(now time.Duration) time.Duration) baseFunc {
 }
 
 // workOnRoutes makes n requests, and returns how many were not served. Each of the workers keeps
-// to one of five routes.
-func (r *rig) workOnRoutes(workers int, n int64) int64 {
+// to one of the routes.
+func (r *rig) workOnRoutes(routes, workers int, n int64) int64 {
 	var next, lost atomic.Int64
 	for worker := range workers {
 		r.group.Go(func() {
 			for i := next.Add(1); i <= n; i = next.Add(1) {
-				status, _ := r.try(r.t.Context(), fmt.Sprint(api, "/", word(worker%5), "/", i))
+				status, _ := r.try(r.t.Context(), fmt.Sprint(api, "/", word(worker%routes), "/", i))
 				if status != http.StatusOK {
 					lost.Add(1)
 				}
@@ -57,7 +57,7 @@ func TestRoutesThatWereWronglySplitShareABucketAgain(t *testing.T) {
 				}
 				return w.end - now
 			}))
-			r.workOnRoutes(30, requests)
+			r.workOnRoutes(5, 30, requests)
 			total += r.now()
 		})
 	}
@@ -65,10 +65,13 @@ func TestRoutesThatWereWronglySplitShareABucketAgain(t *testing.T) {
 	assert.Less(t, total/plays, ideal*13/10)
 }
 
-func TestRequestIsSeldomStarvedByAnotherBucketOfItsQuota(t *testing.T) {
-	const plays, burst, gap = 30, 20, 1500 * time.Millisecond
+// Once the client has learned the pace, it goes unrefused for minutes. It must still know of the
+// limit when the next refusal puts a URL in a bucket of its own.
+func TestRequestIsNotStarvedByAnotherBucketOfItsQuota(t *testing.T) {
+	const plays, gap = 60, 1500 * time.Millisecond
 	var lost int64
-	for range plays {
+	for play := range plays {
+		burst := [...]time.Duration{5, 20}[play%2]
 		synctest.Test(t, func(t *testing.T) {
 			var fullAt time.Duration // when the token bucket is full again
 			r := newRig(t, namingWaits(func(now time.Duration) time.Duration {
@@ -79,8 +82,8 @@ func TestRequestIsSeldomStarvedByAnotherBucketOfItsQuota(t *testing.T) {
 				}
 				return wait
 			}))
-			lost += r.workOnRoutes(12, 600)
+			lost += r.workOnRoutes(5, 12, 600)
 		})
 	}
-	assert.LessOrEqual(t, lost, int64(6))
+	assert.Zero(t, lost)
 }
