@@ -48,23 +48,42 @@ func fullOfAwaitingJobs(g gate) bool {
 	return awaiting > 0 && g.slots() > 0 && awaiting >= g.slots()
 }
 
-// breakDeadlock opens one gate, if isStuck finds a deadlock. That leads to more passes and so to another search,
-// in case one was not enough. If no closed gate is to blame, jobs await each other and no slot would help.
+// breakDeadlock opens the gates of a deadlock, if isStuck finds one. That leads to more passes and so to another
+// search, in case it was not enough. If no closed gate is to blame, jobs await each other and no slot would help.
 func breakDeadlock(s *Scheduler, isStuck func(*deadlockSearch) bool) {
-	for _, family := range findStuckFamilies(isStuck) {
-		if !family.isOpen {
-			family.open(s.Lock)
-			return
+	var toOpen []*Family
+	for _, short := range findShortages(isStuck) {
+		if short.family.isOpen || slices.Contains(toOpen, short.family) {
+			continue
+		}
+		isDeepest := toOpen == nil
+		if isDeepest || isInCycle(short.gate) {
+			toOpen = append(toOpen, short.family)
 		}
 	}
+	for _, family := range toOpen {
+		family.open(s.Lock)
+	}
+}
+
+// isInCycle tells a gate that is stuck because of a shortage at itself from one that only leads to a cycle.
+func isInCycle(g gate) bool {
+	shortages := findShortages(func(d *deadlockSearch) bool { return d.gateIsStuck(g) })
+	return slices.ContainsFunc(shortages, func(short shortage) bool { return short.gate == g })
+}
+
+// shortage is a stuck gate at which a candidate lacks a slot.
+type shortage struct {
+	gate   gate
+	family *Family
 }
 
 // deadlockSearch follows the definition of stuck, depth first. It assumes that whatever it meets a second time is
 // stuck, which is how a cycle closes. Most searches end at once, at a job that is working.
 type deadlockSearch struct {
-	met     map[subject]bool // in this round
-	cleared map[subject]bool // proved not to be stuck
-	stuck   []*Family        // of the stuck gates at which candidates lack a slot
+	met       map[subject]bool // in this round
+	cleared   map[subject]bool // proved not to be stuck
+	shortages []shortage
 }
 
 // subject is a gate, a running job or a candidate.
@@ -73,9 +92,9 @@ type subject struct {
 	party *Party
 }
 
-// findStuckFamilies returns the families of the gates that make something stuck, if isStuck finds that it is. They
-// come deepest first. The deepest is part of a cycle, where a later one may only lead to a cycle.
-func findStuckFamilies(isStuck func(*deadlockSearch) bool) []*Family {
+// findShortages returns the shortages that make something stuck, if isStuck finds that it is. They come deepest
+// first. The deepest is part of a cycle, where a later one may only lead to a cycle.
+func findShortages(isStuck func(*deadlockSearch) bool) []shortage {
 	var d deadlockSearch
 	for {
 		clearedBefore := len(d.cleared)
@@ -85,9 +104,9 @@ func findStuckFamilies(isStuck func(*deadlockSearch) bool) []*Family {
 		// The answer may rest on something that was assumed to be stuck and then cleared. So only a round
 		// that clears nothing counts.
 		if len(d.cleared) == clearedBefore {
-			return d.stuck
+			return d.shortages
 		}
-		d.stuck = nil
+		d.shortages = nil
 		clear(d.met)
 	}
 }
@@ -143,18 +162,19 @@ func (d *deadlockSearch) lacksStuckGate(w *Wait) bool {
 	}
 	for _, g := range w.pass.lacking {
 		borrowedSince := p.findShare(g) != nil // through another wait for the same job
-		if !borrowedSince && !d.canBorrow(w, g) && d.gateIsStuck(g) {
-			d.stuck = append(d.stuck, g.family(p.job))
+		if !borrowedSince && fullOfAwaitingJobs(g) && !d.canBorrow(w, g) && d.gateIsStuck(g) {
+			d.shortages = append(d.shortages, shortage{g, g.family(p.job)})
 			return true
 		}
 	}
 	return false
 }
 
-// canBorrow reports whether a slot of g will come to a wait's candidate: a lender's or, if g is open, any.
+// canBorrow reports whether a slot of g will come to a wait's candidate: one that it is in line for or, if g is
+// open, any.
 func (d *deadlockSearch) canBorrow(w *Wait, g gate) bool {
-	for sh := range w.lendersSharesAt(g) {
-		if d.willLend(sh) {
+	for _, entry := range w.pass.lines {
+		if sh := entry.share; sh != nil && sh.slot.gate == g && d.willLend(sh) {
 			return true
 		}
 	}

@@ -2,10 +2,9 @@ package lend
 
 import "iter"
 
-// mostLendingWaiters is how many of one job's waiters, oldest first, count among the lenders of the waits below
-// it. Thousands may await one job, such as the refresh of a token, and each pass would walk them all. The others
-// still lend, as to a guest, if there would otherwise be a deadlock.
-const mostLendingWaiters = 64
+// mostWaitsFollowed bounds the walk up from a wait through those that await its parents. Thousands may await one job,
+// such as the refresh of a token, and each pass would visit them all. Those beyond the bound lend only as to a guest.
+const mostWaitsFollowed = 64
 
 // heldUp yields, once each, the unfinished jobs that the wait may be holding up: its parents, innermost first,
 // then the parents of the waits that await those, and so on.
@@ -25,20 +24,14 @@ func (w *Wait) heldUp(yield func(*Party) bool) {
 			if !yield(parent) {
 				return
 			}
-			waits = parent.appendLendingWaiters(waits)
+			for above := range parent.waiters {
+				if !parent.running() || len(waits) == mostWaitsFollowed {
+					break
+				}
+				waits = append(waits, above)
+			}
 		}
 	}
-}
-
-func (p *Party) appendLendingWaiters(waits []*Wait) []*Wait {
-	most := len(waits) + mostLendingWaiters
-	for w := range p.waiters {
-		if !p.running() || len(waits) == most {
-			break
-		}
-		waits = append(waits, w)
-	}
-	return waits
 }
 
 // lenders yields the running jobs that the wait may be holding up.

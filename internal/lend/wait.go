@@ -182,18 +182,14 @@ func (l *link) attach() {
 	p.waiterCount++
 	w.jobChanged(p)
 	w.noteAwaiting(p, p.phase == awaiting)
-	if p.waiterCount <= mostLendingWaiters {
+	if p.waiterCount <= mostWaitsFollowed {
 		p.lendersAdded.Raise(w.s.Lock)
 	}
 }
 
 func (l *link) detach() {
-	p := l.party
-	p.awaitedBy.Remove(l)
-	p.waiterCount--
-	if p.waiterCount >= mostLendingWaiters { // a later waiter may have moved up
-		p.lendersAdded.Raise(l.wait.s.Lock)
-	}
+	l.party.awaitedBy.Remove(l)
+	l.party.waiterCount--
 }
 
 // noteAwaiting is called when an awaited job begins or ceases to await others.

@@ -18,6 +18,7 @@ import (
 // world has a gated endpoint, where parents run, and a free one.
 type world struct {
 	t           *testing.T
+	s           *scheduler.Scheduler
 	began       time.Time
 	gated, free *scheduler.Endpoint
 }
@@ -27,7 +28,7 @@ type future = *scheduler.Future[time.Duration]
 func inWorld(t *testing.T, gate policy.Policy, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := scheduler.New()
-		test(&world{t: t, began: time.Now(), gated: s.Endpoint("gated", gate), free: s.Endpoint("free")})
+		test(&world{t: t, s: s, began: time.Now(), gated: s.Endpoint("gated", gate), free: s.Endpoint("free")})
 		require.NoError(t, s.Shutdown(t.Context()))
 	})
 }
