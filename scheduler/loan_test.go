@@ -320,7 +320,7 @@ func TestParentsThatHoldEachOthersGatesDoNotHang(t *testing.T) {
 		for _, result := range scheduler.AwaitAll(r.ctx, futures) {
 			assert.NoError(t, result.Err)
 		}
-		assert.Equal(t, 4*time.Second, r.started()[0], "no child borrows from a stranger until the cycle closes")
+		assert.Equal(t, 2*time.Second, r.started()[0], "no child borrows from a stranger until the cycle closes")
 	})
 }
 

@@ -54,7 +54,7 @@
 // # Cycles of gates
 //
 // Lenders cannot help when parents fill gate A and await children at gate B, while other parents fill B and
-// await children at A. deadlock.go finds such a cycle, and opens its gates. An open gate lends any idle slot to
+// await children at A. cycle.go finds such a cycle, and opens its gates. An open gate lends any idle slot to
 // any candidate, which is then a guest (guest.go).
 //
 // # Locking

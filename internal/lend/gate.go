@@ -50,9 +50,9 @@ type gateRecord struct {
 	slots    list.List    // of the slots that have a record
 
 	// These are for a gate that is open to guests, as guest.go explains.
-	ownFamily  Family    // for a gate that belongs to no set of keys
-	recordsAll bool      // whether the slot of every awaiting party has a record
-	line       list.List // of the waits that want any idle slot
+	ownFamily Family    // for a gate that belongs to no set of keys
+	isOpen    bool      // it has been used as an open gate; from then on, the slot of every awaiting party has a record
+	line      list.List // of the waits that want any idle slot
 }
 
 // gatesOf yields the gates at which a job needs a slot.

@@ -12,26 +12,29 @@ import (
 // is a guest.
 //
 // A gate takes no guests at first, so that it also caps the jobs that have begun and not ended, such as those with a
-// transaction open. Once deadlock.go has found it in a cycle, it is open for good: any of its idle slots is lent to
-// any candidate. Lending only at each deadlock would let about one job run at a time.
+// transaction open. Once cycle.go has found it in a cycle, it is open for good: any of its idle slots is lent to
+// any candidate. Lending only to break each deadlock would let about one job run at a time.
 
 // Family is the gates that open together: those of one set of keys, or any other gate alone. A crawler keeps making
-// new gates for new hosts, and each would otherwise have to wait for a deadlock of its own. The zero Family is closed.
+// new gates for new hosts, and each would otherwise have to wait for a cycle of its own. The zero Family is closed.
 type Family struct {
 	isOpen bool
 	opened admit.Signal
 }
 
+// open does nothing to a nil Family.
 func (f *Family) open(lock *admit.Lock) {
-	f.isOpen = true
-	f.opened.Raise(lock)
+	if f != nil {
+		f.isOpen = true
+		f.opened.Raise(lock)
+	}
 }
 
 // findIdleSlot returns a share through which any slot of an open gate can be lent now, or nil.
 func findIdleSlot(g gate) *share {
 	record := g.record()
-	if !record.recordsAll {
-		record.recordsAll = true // from now on, startAwaiting sees to it
+	if !record.isOpen {
+		record.isOpen = true
 		for holder := range awaitingJobsIn(g) {
 			holder.shareAt(g)
 		}

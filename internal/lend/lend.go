@@ -1,5 +1,7 @@
 package lend
 
+import "slices"
+
 // offer is a share through which a slot can be lent now.
 type offer struct {
 	share   *share
@@ -82,8 +84,11 @@ func (w *Wait) joinLines(p *Party, g gate) (behindBorrowers bool) {
 // listenWhileLacking listens for new lenders and, if the candidate needs a loan, for free slots. Without a loan it
 // gets a free slot from the queues, as any job does. With one, its rank depends on what it lacks.
 func (w *Wait) listenWhileLacking(needsLoan bool) {
-	for above := range w.heldUp {
-		w.listenFor(&above.lendersAdded)
+	isClosed := func(g gate) bool { return !g.record().isOpen }
+	if slices.ContainsFunc(w.pass.lacking, isClosed) { // an open gate offers every slot anyway
+		for above := range w.heldUp {
+			w.listenFor(&above.lendersAdded)
+		}
 	}
 	if !needsLoan {
 		return

@@ -105,6 +105,9 @@ func (p *Party) AttemptEnded() {
 		p.waits = nil
 	}
 	p.enter(unqueued)
+	for _, sh := range p.shares { // it was at work until now, even if it counted as awaiting
+		sh.slot.idleSince = p.job.Scheduler().Lock.Latest()
+	}
 	p.leaveSlots()
 }
 
@@ -201,13 +204,13 @@ func (p *Party) holdWhileReturning(ctx context.Context) {
 	}
 }
 
-// startAwaiting tells the job's gates and its waiters, for the sake of the search for a deadlock.
+// startAwaiting tells the job's gates and its waiters, for the sake of the search for cycles.
 func (p *Party) startAwaiting() {
 	p.awaitingSince = p.job.Scheduler().Lock.Now()
 	for g := range gatesOf(p.job) {
 		record := g.record()
 		p.listings = append(p.listings, record.awaiting.PushBack(p))
-		if record.recordsAll {
+		if record.isOpen {
 			p.shareAt(g)
 		}
 	}

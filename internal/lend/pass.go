@@ -34,6 +34,9 @@ func (w *Wait) LendLocked() {
 	if p != nil && isNew {
 		w.letJumpAhead(p)
 	}
+	if w.pass.lacking != nil {
+		w.s.Lock.CountShortages(1)
+	}
 	if w.pass.lacking != nil || len(w.blockedJobs) > 0 {
 		w.s.Lock.Last(waitCheck{w})
 	}
@@ -92,5 +95,8 @@ func (w *Wait) stopListening() {
 	}
 	w.pass.lines = w.pass.lines[:0]
 	w.s.Alarms.Clear(w)
-	w.pass.lacking = nil
+	if w.pass.lacking != nil {
+		w.s.Lock.CountShortages(-1)
+		w.pass.lacking = nil
+	}
 }

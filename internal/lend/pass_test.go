@@ -37,13 +37,19 @@ func TestAChildNoticesThatItNoLongerNeedsALentSlot(t *testing.T) {
 }
 
 func TestABorrowerMovesUpWhenItsOtherGateFreesASlot(t *testing.T) {
-	a, b := policy.NewGate(1, 0), policy.NewGate(2, 0)
-	inWorld(t, a, func(w *world) {
-		atB, atBoth := w.free.Endpoint("b", b), w.free.Endpoint("both", a, b)
-		w.sleeper(w.t.Context(), atB, 3*time.Second)
-		first := w.run(w.t.Context(), w.gated, w.doAfter(time.Second, atBoth))
-		w.run(w.t.Context(), atB, w.doAfter(2*time.Second, atBoth)) // its child blocks the queue, for want of a
-		assert.Equal(t, 3*time.Second, w.result(first))
+	const cooldown = 5 * time.Second
+	inWorld(t, policy.NewGate(2, 0), func(w *world) {
+		ctx := w.t.Context()
+		narrow := w.gated.Endpoint("narrow", policy.NewGate(1, 0), policy.NewGate(3, cooldown))
+		grandchildStarted := w.run(ctx, narrow, func(ctx context.Context) time.Duration {
+			w.doAfter(0, narrow)(ctx) // leaves a slot cooling
+			time.Sleep(time.Second)
+			started, err := w.run(ctx, narrow, w.doAfter(time.Second, narrow)).Await(ctx)
+			assert.NoError(t, err)
+			return started
+		})
+		w.run(ctx, w.gated, w.doAfter(0, narrow)) // its child blocks the queue, for want of the gate of 1
+		assert.Equal(t, cooldown, w.result(grandchildStarted))
 	})
 }
 

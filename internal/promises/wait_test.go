@@ -150,7 +150,7 @@ func (c *checker) mayBeHeld(w *wait) bool {
 	return false
 }
 
-// markDeadlocks looks for waits that may be deadlocked. From then on, any wait may lend to another's jobs.
+// markDeadlocks looks for waits that may be in a cycle of gates. From then on, any wait may lend to another's jobs.
 // That a real deadlock is broken needs no check of its own: its jobs would hang.
 //
 // It begins by suspecting every wait. It then clears each whose jobs can all finish
@@ -183,7 +183,7 @@ func (c *checker) dependsOn(suspects []*wait, j *job, w *wait) bool {
 		return false
 	}
 	for _, g := range j.gates() {
-		if g.count(suspected) < g.slots {
+		if g.count(suspected) == 0 || !g.mayHaveBeenFull(c.now, c.moment) {
 			continue
 		}
 		chain := w.chainTo(g)
