@@ -37,8 +37,9 @@ type Reservation struct {
 //
 // Inside a job of the same scheduler, the job's admission pays for its first reservation, and every
 // later one is charged to the job's path again, at the job's costs unless it states its own. They
-// share the job's slots and go ahead of jobs that have not started, so they cannot deadlock. What
-// they observe reaches the job's policies too.
+// share the job's slots and go ahead of jobs that have not started, so they never wait for their
+// own job. At a gate that the job is not in they wait as any job would, and the job lends nothing
+// meanwhile. What they observe reaches the job's policies too.
 func Reserve(ctx context.Context, to Target, opts ...JobOption) (*Reservation, error) {
 	s := to.scheduler()
 	r := &Reservation{s: s}

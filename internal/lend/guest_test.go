@@ -72,28 +72,6 @@ func TestAGateThatOnlyLeadsToACycleStaysClosed(t *testing.T) {
 	})
 }
 
-func TestGatesInLayersStayClosedUnderAFullGateAtTheRoot(t *testing.T) {
-	inWorld(t, policy.NewGate(3, 0), func(w *world) {
-		outer, inner := w.gated.Endpoint("outer", policy.NewGate(2, 0)), w.gated.Endpoint("inner", policy.NewGate(1, 0))
-		awaitThree := func(ctx context.Context, submit func() future) time.Duration {
-			scheduler.AwaitAll(ctx, []future{submit(), submit(), submit()})
-			return 0
-		}
-		var begun atomic.Int32
-		transaction := func(ctx context.Context) (time.Duration, error) {
-			assert.EqualValues(t, 1, begun.Add(1))
-			defer begun.Add(-1)
-			return awaitThree(ctx, func() future { return w.sleeper(ctx, w.gated, time.Second) }), nil
-		}
-		for range 4 {
-			w.run(w.t.Context(), outer, func(ctx context.Context) time.Duration {
-				return awaitThree(ctx, func() future { return scheduler.Submit(ctx, inner, transaction) })
-			})
-		}
-		require.NoError(t, w.s.Wait(w.t.Context()))
-	})
-}
-
 func TestAParentWhoseWaitTimesOutStillWaitsForAGuest(t *testing.T) {
 	inWorld(t, policy.NewGate(1, 0), func(w *world) {
 		ctx := w.t.Context()

@@ -18,13 +18,16 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-var seeds = flag.Uint64("seeds", 3000, "how many random trees of jobs to run")
+var seeds = flag.Uint64("seeds", 2000, "how many random trees of jobs to run")
 
 // bound is a gate or the running limit, and how many jobs are at work under it.
 type bound struct {
 	slots  int32
-	policy policy.Policy // nil for the running limit
+	policy *policy.Gate // nil for the running limit
 	atWork atomic.Int32
+
+	begun      atomic.Int32 // jobs that have not ended
+	neverLends bool         // so begun must stay within slots too
 }
 
 // site is an endpoint, and the bounds on its path.
@@ -33,13 +36,17 @@ type site struct {
 	bounds []*bound
 }
 
+func drawGate(random *rand.Rand, most int32) *bound {
+	slots := 1 + random.Int32N(most)
+	cooldown := []time.Duration{0, 0, 0, 7 * time.Millisecond}[random.IntN(4)]
+	return &bound{slots: slots, policy: policy.NewGate(int64(slots), cooldown)}
+}
+
 // drawSites returns a few endpoints, some nested, that share a few small gates in any order.
 func drawSites(random *rand.Rand) (s *scheduler.Scheduler, sites []site) {
 	gates := make([]*bound, 1+random.IntN(3))
 	for i := range gates {
-		slots := 1 + random.Int32N(2)
-		cooldown := []time.Duration{0, 0, 0, 7 * time.Millisecond}[random.IntN(4)]
-		gates[i] = &bound{slots: slots, policy: policy.NewGate(int64(slots), cooldown)}
+		gates[i] = drawGate(random, 2)
 	}
 	limit := &bound{slots: []int32{1, 2, 4, 1000, 1000, 1000}[random.IntN(6)]}
 	s = scheduler.New(scheduler.WithRunningLimit(int(limit.slots)))
@@ -83,21 +90,21 @@ type treeJob struct {
 	children []*treeJob
 }
 
-func drawJob(t *testing.T, random *rand.Rand, sites []site, depth int) *treeJob {
+func drawJob(t *testing.T, random *rand.Rand, siteAt func(depth int) site, depth int) *treeJob {
 	j := &treeJob{
-		t: t, site: sites[random.IntN(len(sites))], priority: random.IntN(4) / 3,
+		t: t, site: siteAt(depth), priority: random.IntN(4) / 3,
 		takes: time.Duration(random.Int64N(int64(20 * time.Millisecond))), style: awaitStyle(random.IntN(int(awaitStyles))),
 	}
 	for range random.IntN(4) * min(depth, 1) {
-		j.children = append(j.children, drawJob(t, random, sites, depth-1))
+		j.children = append(j.children, drawJob(t, random, siteAt, depth-1))
 	}
 	return j
 }
 
 func (j *treeJob) work() {
-	for _, c := range j.site.bounds {
-		assert.LessOrEqual(j.t, c.atWork.Add(1), c.slots, "too many jobs are at work")
-		defer c.atWork.Add(-1)
+	for _, b := range j.site.bounds {
+		assert.LessOrEqual(j.t, b.atWork.Add(1), b.slots, "too many jobs are at work")
+		defer b.atWork.Add(-1)
 	}
 	time.Sleep(j.takes)
 }
@@ -110,6 +117,11 @@ func submitAll(ctx context.Context, jobs []*treeJob) (futures []*scheduler.Futur
 }
 
 func (j *treeJob) run(ctx context.Context) (int, error) {
+	for _, b := range j.site.bounds {
+		begun := b.begun.Add(1)
+		defer b.begun.Add(-1)
+		assert.False(j.t, b.neverLends && begun > b.slots, "too many jobs have begun")
+	}
 	j.work()
 	defer j.work()
 	switch j.style {
@@ -134,9 +146,9 @@ func (j *treeJob) run(ctx context.Context) (int, error) {
 	return 0, nil
 }
 
-// Small gates that overlap make cycles, and children that have only some of their slots, far more common than the
-// random scripts in internal/promises do.
-func TestRandomTreesOfJobsFinishWithinTheirGates(t *testing.T) {
+const mostDepth = 3
+
+func forEachSeed(t *testing.T, test func(*testing.T, *rand.Rand)) {
 	for seed := range *seeds {
 		synctest.Test(t, func(t *testing.T) {
 			defer func() {
@@ -144,24 +156,50 @@ func TestRandomTreesOfJobsFinishWithinTheirGates(t *testing.T) {
 					t.Log("seed", seed)
 				}
 			}()
-			random := rand.New(rand.NewPCG(seed, 0))
-			s, sites := drawSites(random)
-			defer s.Close()
-			for range 1 + random.IntN(4) {
-				submitAll(t.Context(), []*treeJob{drawJob(t, random, sites, 1+random.IntN(3))})
-				synctest.Wait()
-			}
-			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
-			defer cancel()
-			require.NoError(t, s.Wait(ctx), "jobs hang")
-			assert.Zero(t, s.Stats().Failed)
-
-			time.Sleep(time.Second)
-			for _, site := range sites {
-				for _, c := range site.bounds[1:] {
-					assert.Zero(t, c.policy.(*policy.Gate).State().Usage[0].Used, "a slot was never given back")
-				}
-			}
+			test(t, rand.New(rand.NewPCG(seed, 0)))
 		})
 	}
+}
+
+// runTrees submits a few trees of jobs, and checks that every job succeeds.
+func runTrees(t *testing.T, random *rand.Rand, s *scheduler.Scheduler, siteAt func(depth int) site) {
+	defer s.Close()
+	for range 1 + random.IntN(4) {
+		submitAll(t.Context(), []*treeJob{drawJob(t, random, siteAt, 1+random.IntN(mostDepth))})
+		synctest.Wait()
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+	defer cancel()
+	require.NoError(t, s.Wait(ctx), "jobs hang")
+	assert.Zero(t, s.Stats().Failed)
+}
+
+// Small gates that overlap make cycles, and children that have only some of their slots, far more common than the
+// random scripts in internal/promises do.
+func TestRandomTreesOfJobsFinishWithinTheirGates(t *testing.T) {
+	forEachSeed(t, func(t *testing.T, random *rand.Rand) {
+		s, sites := drawSites(random)
+		runTrees(t, random, s, func(int) site { return sites[random.IntN(len(sites))] })
+
+		time.Sleep(time.Second)
+		for _, site := range sites {
+			for _, gate := range site.bounds[1:] {
+				assert.Zero(t, gate.policy.State().Usage[0].Used, "a slot was never given back")
+			}
+		}
+	})
+}
+
+func TestRandomTreesNeverOpenGatesThatAreInLayers(t *testing.T) {
+	forEachSeed(t, func(t *testing.T, random *rand.Rand) {
+		root := drawGate(random, 5)
+		s := scheduler.New(scheduler.WithPolicies(root.policy))
+		var layers []site
+		for depth := range mostDepth + 1 {
+			gate := drawGate(random, 2)
+			gate.neverLends = true
+			layers = append(layers, site{s.Endpoint(strconv.Itoa(depth), gate.policy), []*bound{root, gate}})
+		}
+		runTrees(t, random, s, func(depth int) site { return layers[depth] })
+	})
 }

@@ -126,7 +126,10 @@ func (d *directory) noteServedLocked(r *requestState, o *outcome) {
 	account.host.noteServed()
 	account.probes.noteServed()
 	if account.waitsHoldBucket(o.received) {
-		account.strayRefusals += account.strayEvidence.addGoodOutcome(o)
+		isStray := account.strayEvidence.addGoodOutcome(o)
+		if isStray {
+			account.strayRefusals++
+		}
 	}
 	account.noteRecovery(o.received, &r.own.streak)
 

@@ -84,17 +84,17 @@ func (e *strayEvidence) addRefusal(o *outcome) {
 	e.sent, e.received = o.sent, o.received
 }
 
-// addGoodOutcome weighs a good outcome. It returns 1 if the latest refusal now looks like a stray,
-// and otherwise 0. Each such reversal makes the next twice as hard, since a wrong one costs refusals.
-func (e *strayEvidence) addGoodOutcome(o *outcome) (strays int) {
+// addGoodOutcome weighs a good outcome. It reports whether the latest refusal now looks like a stray.
+// Each such reversal makes the next twice as hard, since a wrong one costs refusals.
+func (e *strayEvidence) addGoodOutcome(o *outcome) (isStray bool) {
 	followedRefusal := !o.sent.Before(e.sent) && o.sent.Before(e.received)
 	if !followedRefusal && o.hadToQueue() {
-		return 0
+		return false
 	}
 	e.weight += goodOutcomeWeight
 	if e.weight < math.Pow(2, float64(e.reversals)) {
-		return 0
+		return false
 	}
 	*e = strayEvidence{reversals: e.reversals + 1}
-	return 1
+	return true
 }
