@@ -135,6 +135,14 @@ func sluicePerRequest(ctx context.Context, l work.Load) (measure.Sample, error) 
 	})
 }
 
+func sluiceDoPerRequest(ctx context.Context, l work.Load) (measure.Sample, error) {
+	s := work.Scheduler()
+	defer s.Close()
+	return perRequest(ctx, l, func(ctx context.Context, i int) (int, error) {
+		return scheduler.Do(ctx, s, func(ctx context.Context) (int, error) { return selectOnDone(ctx, i) })
+	})
+}
+
 func pondPerRequest(ctx context.Context, l work.Load) (measure.Sample, error) {
 	p := newLimitedPond(ctx, atSubmit)
 	defer p.pool.StopAndWait()

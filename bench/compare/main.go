@@ -23,7 +23,8 @@
 //     channel, derives a timeout from the context, or ignores it.
 //   - ctx-done-background: as ctx-done, but submitted with context.Background.
 //   - ctx-done-request: as ctx-done, but each job is submitted with a new context, awaited,
-//     and then has that context cancelled, as in a server's handler.
+//     and then has that context cancelled, as in a server's handler. ctx-done-request-do
+//     is the same through Do.
 //   - child-do, child-await: as ctx-unused, but each job awaits a child on a second
 //     scheduler or pool, with Do or with Submit and Await. Figures are for the pair.
 //   - do: one job at a time under the same limits, each awaited before the next.

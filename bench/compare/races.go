@@ -66,6 +66,7 @@ var races = []race{
 		{pondWithContexts, underBackground(pondRunning(selectOnDone, atSubmit)), 0},
 	}},
 	{"ctx-done-request", 200_000, oneOrMany, sluicePerRequest, nil, []contender{{pondWithContexts, pondPerRequest, 0}}},
+	{"ctx-done-request-do", 200_000, oneOrMany, sluiceDoPerRequest, nil, []contender{{pondWithContexts, pondPerRequest, 0}}},
 	{"child-do", 200_000, oneOrMany, sluiceChildDo, nil, []contender{{pondWithContexts, pondChild, 0}}},
 	{"child-await", 200_000, oneOrMany, sluiceChildAwait, nil, []contender{{pondWithContexts, pondChild, 0}}},
 	{"jobs", 1_000_000, oneOrMany, sluiceJobs, allocs(2), []contender{
