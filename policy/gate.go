@@ -29,8 +29,8 @@ func NewGate(slots int64, cooldown time.Duration) *Gate {
 	return g
 }
 
-// Set changes the gate. Running jobs keep their slots, and slots that are cooling
-// follow the new cooldown.
+// Set changes the gate. Running jobs keep their slots, and go on lending them to the children that they
+// await. Slots that are cooling follow the new cooldown.
 func (g *Gate) Set(slots int64, cooldown time.Duration) error {
 	return g.set(validGate(slots, cooldown), func(now quota.Instant) {
 		g.rule.cool(now)

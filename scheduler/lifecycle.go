@@ -97,14 +97,17 @@ func (s *Scheduler) Close() error {
 	s.state = closed
 	s.room.letAllInLocked()
 	// What is in backoff is known only by its alarm. It goes first, since a dispatch would queue any
-	// that is due.
+	// that is due. The alarms of package lend stay, since they may be for a job of another scheduler.
 	for _, owner := range slices.Collect(s.alarms.Owners) {
-		s.alarms.Clear(owner)
 		switch owner := owner.(type) {
 		case *job:
+			s.alarms.Clear(owner)
 			owner.failLocked(ErrClosed)
 		case *retryingCaller:
+			s.alarms.Clear(owner)
 			owner.end()
+		case *node:
+			s.alarms.Clear(owner)
 		}
 	}
 	waitingJobs{s}.Ended(s.queues.Jobs(), ErrClosed)

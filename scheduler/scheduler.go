@@ -135,7 +135,7 @@ func New(opts ...Option) *Scheduler {
 	s.room.limit = s.queueLimit
 	s.workers.s = s
 	s.alarms = alarm.NewSet(&s.lock, s.workers.onTimer)
-	s.lending = lend.Scheduler{Lock: &s.lock, Alarms: s.alarms}
+	s.lending = lend.Scheduler{Lock: &s.lock, Alarms: s.alarms, Dispatch: &s.workers}
 	s.lending.Limit.Init(&s.lock, s.runningLimit)
 	s.queues = fairq.New[*job](&s.workers, &s.lock, s.alarms, &root.Node)
 	s.contexts = jobctx.NewWatcher[*job](&s.lock, waitingJobs{s})

@@ -72,7 +72,7 @@ func (j *job) startOrEnqueueLocked(w *lend.Wait) (a *attempt) {
 	}
 	j.enqueueLocked()
 	if w != nil {
-		w.LendLocked()
+		w.PassLocked()
 	}
 	s.lock.Now()
 	if s.queues.Next() == j {

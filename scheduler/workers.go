@@ -53,6 +53,7 @@ func (ws *workers) Dispatch() {
 func (ws *workers) endSearchLocked() {
 	if ws.searching.Add(-1) == 0 {
 		ws.s.contexts.WatchNoted()
+		ws.s.lending.Settled()
 	}
 }
 
@@ -79,14 +80,14 @@ func (ws *workers) FreePlaces(j *job) int {
 	if j.options != nil && j.options.SharesPlace {
 		return 1
 	}
-	lending.Refused(nil)
+	lending.RefusedByLimit()
 	return 0
 }
 
 // Blocked implements [fairq.Host]. A waiting parent may have a slot to lend at the policy that refused.
 func (ws *workers) Blocked(hold *admit.Refusal) {
 	if m := hold.Meter; m != nil && m.Kind.Holds {
-		ws.s.lending.Refused(m)
+		ws.s.lending.RefusedBy(m)
 	}
 }
 

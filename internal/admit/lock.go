@@ -35,7 +35,6 @@ type domain struct {
 	last      []Listener // to be called when no other is due
 	reviewers set[Reviewer]
 	reporters set[Reporter]
-	shortages int // see CountShortages
 }
 
 // Bind gives an unused lock its clock. Nil means the real one.
@@ -207,7 +206,6 @@ func (l *Lock) Join(other *Lock) error {
 	child.into = root
 	root.weight += child.weight + 1
 	root.latest = max(root.latest, child.latest)
-	root.shortages += child.shortages
 	root.reviewers.addAll(child.reviewers)
 	root.reporters.addAll(child.reporters)
 	other.domain.Store(root)

@@ -84,10 +84,3 @@ func (m *Meter) TakeSlot(now quota.Instant) (release func(now quota.Instant)) {
 		m.endRunning()
 	}
 }
-
-// CountShortages adds to the number of awaited jobs, under the whole lock, that lack a slot. While there is none,
-// package lend need not search for a cycle of gates.
-func (l *Lock) CountShortages(change int) { l.held().shortages += change }
-
-// AnyShortage reports whether that number is above 0.
-func (l *Lock) AnyShortage() bool { return l.held().shortages > 0 }

@@ -1,72 +1,118 @@
 package lend
 
 import (
-	"slices"
-
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/list"
 	"github.com/sluice/sluice/quota"
 )
 
-// setCandidate ends the loan of the last candidate, if that has yet to start.
-func (w *Wait) setCandidate(p *Party) {
-	last := w.pass.candidate
-	w.pass.candidate = p
-	if last != nil && last != p {
-		w.endOwnLoan(last)
+// queuedJobs is the jobs of a batch that are queued, in groups by stage. The jobs of one stage mostly share their
+// fate, so a group that is held costs one question however long it is.
+type queuedJobs struct {
+	groups  list.List[stageGroup, groupLinks] // oldest first
+	byStage map[*admit.Stage]*stageGroup
+}
+
+type stageGroup struct {
+	stage *admit.Stage
+	jobs  list.List[link, linksInGroup] // oldest first
+	links list.Links[stageGroup]
+}
+
+type (
+	groupLinks   struct{}
+	linksInGroup struct{}
+)
+
+func (groupLinks) Links(g *stageGroup) *list.Links[stageGroup] { return &g.links }
+func (linksInGroup) Links(l *link) *list.Links[link]           { return &l.inGroup }
+
+func (q *queuedJobs) add(l *link) {
+	stage := l.party.job.Stage()
+	l.group = q.byStage[stage]
+	if l.group == nil {
+		l.group = &stageGroup{stage: stage}
+		if q.byStage == nil {
+			q.byStage = map[*admit.Stage]*stageGroup{}
+		}
+		q.byStage[stage] = l.group
+		q.groups.Push(l.group)
+	}
+	l.group.jobs.Push(l)
+}
+
+// remove does nothing if the job is not in a group.
+func (q *queuedJobs) remove(l *link) {
+	group := l.group
+	if group == nil {
+		return
+	}
+	l.group = nil
+	group.jobs.Remove(l)
+	if group.jobs.Front() == nil {
+		q.groups.Remove(group)
+		delete(q.byStage, group.stage)
 	}
 }
 
-// lookAhead is how many of a batch's oldest queued jobs are compared to choose a candidate. It bounds
-// the time for which each choice holds the lock.
+// setCandidate ends the loan of the former candidate, if that has yet to start.
+func (w *Wait) setCandidate(p *Party) {
+	former := w.pass.candidate
+	w.pass.candidate = p
+	if former != nil && former != p {
+		w.endLoanIfArranger(former)
+	}
+}
+
+// lookAhead is how many of a batch's queued jobs have their priorities compared, to bound the time that a pass takes.
 const lookAhead = 256
 
 // chooseCandidate returns the awaited job that a loan would start soonest, or nil if none is queued. Among equals
-// it is the one with the highest priority, and then the oldest. If none could start now, the wait listens for
-// what holds each of them, since any may turn out to be first.
+// it prefers a higher priority, and then the older. If none could start now, the wait listens for the end of
+// each obstacle, since any job may turn out to be first.
 func (w *Wait) chooseCandidate() (best *Party) {
-	oldest := w.oldestQueued()
-	if len(oldest) == 1 {
-		return oldest[0]
+	if p := w.only.party; p != nil && p.phase == queued {
+		return p
 	}
 	var (
-		stage      *admit.Stage
-		at, bestAt quota.Instant
-		obstacles  []obstacle
+		now       = w.s.Lock.Latest()
+		bestAt    quota.Instant
+		obstacles []obstacle
+		compared  int
 	)
-	for _, p := range oldest {
-		if p.job.Stage() != stage { // the jobs of one stage mostly share their fate
-			stage = p.job.Stage()
-			o := w.obstacleTo(p.job)
-			obstacles = append(obstacles, o)
-			at = o.until
+	groups := &w.queued.groups
+	for group := groups.Front(); group != nil; group = groups.Next(group) {
+		p, count := group.highestPriority(lookAhead - compared)
+		compared += count
+		o := w.obstacleTo(p.job)
+		obstacles = append(obstacles, o)
+		if best == nil || o.until < bestAt || o.until == bestAt && p.ownRank() > best.ownRank() {
+			best, bestAt = p, o.until
 		}
-		if best == nil || at < bestAt || at == bestAt && p.ownRank() > best.ownRank() {
-			best, bestAt = p, at
+		if bestAt <= now && compared >= lookAhead {
+			break
 		}
 	}
-	if len(obstacles) > 1 && bestAt > w.s.Lock.Latest() {
+	if len(obstacles) > 1 && bestAt > now {
 		for _, o := range obstacles {
-			w.listenForEnd(o)
+			w.passAgainBy(o.until)
+			if o.eased != nil {
+				w.listenFor(o.eased)
+			}
 		}
 	}
 	return best
 }
 
-// oldestQueued returns up to lookAhead of the awaited jobs that are queued. It drops from the wait's list
-// those among them that have left the queue.
-func (w *Wait) oldestQueued() []*Party {
-	for {
-		front := w.queued[:min(len(w.queued), lookAhead)]
-		kept := slices.DeleteFunc(front, func(p *Party) bool { return p.phase != queued })
-		dropped := len(front) - len(kept)
-		if dropped == 0 {
-			return kept
+// highestPriority returns the best of the group's oldest jobs, and how many it compared: at least 1, and otherwise up to most.
+func (g *stageGroup) highestPriority(most int) (best *Party, compared int) {
+	for l := g.jobs.Front(); l != nil && compared < max(most, 1); l = g.jobs.Next(l) {
+		compared++
+		if best == nil || l.party.ownRank() > best.ownRank() {
+			best = l.party
 		}
-		// Close the gap by moving the short front up, and not the long rest down.
-		copy(w.queued[dropped:], kept)
-		clear(w.queued[:dropped])
-		w.queued = w.queued[dropped:]
 	}
+	return best, compared
 }
 
 // obstacle is what would still hold a job if it were lent every slot that a lender has.
@@ -87,11 +133,4 @@ func (w *Wait) obstacleTo(j Job) (o obstacle) {
 	}
 	o.until, o.eased = j.ReadyAt(lendable)
 	return o
-}
-
-func (w *Wait) listenForEnd(o obstacle) {
-	w.passAgainBy(o.until)
-	if o.eased != nil {
-		w.listenFor(o.eased)
-	}
 }

@@ -1,50 +1,58 @@
 package lend
 
-import (
-	"iter"
-	"slices"
-)
+import "slices"
 
 // This file finds gates that wait for each other in a cycle, and opens them to guests. It searches, depth first,
 // a graph of who waits for whom:
 //
 //   - An awaiting job waits for its waits' candidates, and for the jobs that it awaits that are awaiting in turn.
-//   - A candidate that lacks a slot at a gate waits for the last job in each idle slot there. If its lenders have
-//     slots there, only the nearest lender's counts. So where jobs only ever await their way down through the
-//     gates, there is no cycle, even if they all share a gate at the root.
+//   - A candidate that lacks a slot at a gate waits for the jobs that are ahead of it there. See jobsAheadAt.
 //
 // Every deadlock has such a cycle. A cycle need not be a deadlock yet, since a job that is working may free a slot.
 // But its gates could deadlock at any moment, and meanwhile their slots stand idle.
 
-// A search begins at a wait, after each pass that leaves it unsatisfied, or at a gate. It comes last, when every
-// pass that is due has been made, since a pass may end the cycle.
+// A search begins wherever the graph may have gained an edge: at a wait that has made a pass, or at a slot that has
+// become idle. It comes when every pass that is due has been made, since a pass may end the cycle.
 type (
 	waitCheck struct{ wait *Wait }
-	gateCheck struct{ gate gate }
+	slotCheck struct{ slot *slot }
 )
 
 // Notify implements [admit.Listener].
 func (c waitCheck) Notify() {
-	if c.wait.blocked && c.wait.s.Lock.AnyShortage() {
+	if c.wait.blocked && c.wait.mayBeInCycle() {
 		new(cycleSearch).visitWait(c.wait)
 	}
 }
 
-// Notify implements [admit.Listener].
-func (c gateCheck) Notify() {
-	var search cycleSearch
-	for holder := range awaitingJobsIn(c.gate) {
-		search.visit(holder, nil)
+// mayBeInCycle spares most waits the search. A cycle comes back to a wait through a gate: some candidate must lack
+// a slot at a gate where the wait's own candidate, or one of its dependents, has one.
+func (w *Wait) mayBeInCycle() bool {
+	isWanted := func(sh *share) bool { return sh.slot.gate.record().shortages > 0 }
+	if p := w.pass.candidate; p != nil && slices.ContainsFunc(p.shares, isWanted) {
+		return true
+	}
+	noneIsWanted := w.walkDependents(func(p *Party) bool {
+		for g := range gatesOf(p.job) {
+			if g.record().shortages > 0 {
+				return false
+			}
+		}
+		return true
+	})
+	return !noneIsWanted
+}
+
+func (s *slot) checkForCycleLater() {
+	if s.gate.record().shortages > 0 {
+		s.scheduler.Lock.Last(slotCheck{s})
 	}
 }
 
-// checkGateLater is called when a gate refuses a job, or a job leaves a shared slot. A deadlock can arise then
-// with no pass being made: the gate has been made smaller, or its last working job has ended.
-func (s *Scheduler) checkGateLater(g gate) {
-	awaiting := int64(g.record().awaiting.Len())
-	mayBeDeadlocked := awaiting > 0 && awaiting >= g.slots() && !g.record().isOpen
-	if mayBeDeadlocked {
-		s.Lock.Last(gateCheck{g})
+// Notify implements [admit.Listener].
+func (c slotCheck) Notify() {
+	if s := c.slot; s.last != nil && len(s.users) == 0 && !s.gate.record().family.isOpen {
+		new(cycleSearch).visit(s.last.party, nil)
 	}
 }
 
@@ -55,8 +63,8 @@ type cycleSearch struct {
 
 // step is a job on the trail, and the family of the gate at which the one before waits for it, or nil.
 type step struct {
-	party *Party
-	gate  *Family
+	party   *Party
+	through *Family
 }
 
 func (c *cycleSearch) visit(p *Party, through *Family) {
@@ -88,7 +96,7 @@ func (c *cycleSearch) openIfOnTrail(p *Party, through *Family) {
 	lock := p.job.Scheduler().Lock
 	through.open(lock)
 	for _, s := range c.trail[start+1:] {
-		s.gate.open(lock)
+		s.through.open(lock)
 	}
 }
 
@@ -96,7 +104,7 @@ func (c *cycleSearch) visitWait(w *Wait) {
 	if p := w.pass.candidate; p != nil && p.phase == queued {
 		c.visit(p, nil)
 	}
-	for p := range w.blockedJobs {
+	for p := range w.awaitingJobs {
 		c.visit(p, nil)
 	}
 }
@@ -107,13 +115,8 @@ func (c *cycleSearch) visitCandidate(p *Party) {
 		if !lacks || g.isGuess() {
 			continue
 		}
-		family := g.family(p.job)
-		ahead := jobsAheadAtClosed(g, lendersShares)
-		if family.isOpen {
-			ahead = jobsAheadAtOpen(g)
-		}
-		for last := range ahead {
-			c.visit(last, family)
+		for _, ahead := range jobsAheadAt(g.record(), lendersShares) {
+			c.visit(ahead, g.record().family)
 		}
 	}
 }
@@ -138,33 +141,29 @@ func (p *Party) shortageAt(g gate) (lacks bool, lendersShares []*share) {
 	return lacks, lendersShares
 }
 
-// jobsAheadAtClosed yields the jobs that a candidate waits for at a closed gate.
-func jobsAheadAtClosed(g gate, lendersShares []*share) iter.Seq[*Party] {
-	return func(yield func(*Party) bool) {
-		if slices.ContainsFunc(lendersShares, func(sh *share) bool { return sh.next == nil }) {
-			return // a lender's slot will be offered, once it is idle and has cooled
-		}
-		shares := lendersShares[:min(len(lendersShares), 1)]
-		if len(shares) == 0 {
-			for holder := range awaitingJobsIn(g) {
-				shares = append(shares, holder.shareAt(g))
-			}
-		}
-		for _, sh := range shares {
-			if len(sh.slot.users) == 0 && !yield(sh.slot.last.party) {
-				return
-			}
+// jobsAheadAt returns the jobs that a candidate waits for at a gate. Each is the last in an idle slot.
+func jobsAheadAt(record *gateRecord, lendersShares []*share) (ahead []*Party) {
+	isUnlent := func(sh *share) bool { return sh.next == nil }
+	var slots []*slot
+	switch {
+	case record.family.isOpen:
+		// Every idle slot will be offered, unless its last borrower has yet to start. That one may lack another gate.
+		slots = slices.Collect(elementsOf[*slot](&record.slots))
+		slots = slices.DeleteFunc(slots, func(s *slot) bool { return s.last.party.phase != queued })
+	case slices.ContainsFunc(lendersShares, isUnlent):
+		// That lender's slot will be offered, once it is idle and has cooled.
+	case len(lendersShares) > 0:
+		// In a deadlock every slot is stuck, so following one is enough. The nearest lender's leads only to jobs
+		// further down. Following others would find cycles among gates in layers, which can never deadlock.
+		slots = []*slot{lendersShares[0].slot}
+	default:
+		record.recordEverySlot()
+		slots = slices.Collect(elementsOf[*slot](&record.slots))
+	}
+	for _, s := range slots {
+		if len(s.users) == 0 {
+			ahead = append(ahead, s.last.party)
 		}
 	}
-}
-
-// jobsAheadAtOpen yields those at an open gate. It offers every idle slot, unless a job that has yet to start has it.
-func jobsAheadAtOpen(g gate) iter.Seq[*Party] {
-	return func(yield func(*Party) bool) {
-		for s := range elementsOf[*slot](&g.record().slots) {
-			if s.last.party.phase == queued && !yield(s.last.party) {
-				return
-			}
-		}
-	}
+	return ahead
 }

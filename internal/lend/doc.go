@@ -16,12 +16,12 @@
 //     held until nobody else is working in its slots).
 //   - A [Wait] is one call in which a job is blocked on other jobs: on one, as in Await, or on a batch.
 //   - A wait's candidate is the one queued job for which it is finding slots.
-//   - A wait's lenders are the running jobs that it holds up: its caller, the jobs that the caller descends
+//   - A wait's lenders are the running jobs that depend on it: its caller, the jobs that the caller descends
 //     from, those that await any of them, and so on.
 //   - A share is one party's part in a slot. A slot's shares form a chain, in which each has borrowed from
 //     those before it. Only the last may lend the slot on. Waits that want it stand in that share's line.
 //   - A loan is the terms on which a candidate waits in the queues: ahead of other jobs, and needing no
-//     slot where it has borrowed one.
+//     slot where it has borrowed one. A recall takes a borrowed slot back from a job that has yet to start.
 //
 // # Lending
 //
@@ -35,7 +35,7 @@
 //	G ends               P, C                C
 //	C ends               P                   P
 //
-// A blocked wait lends in passes. Each pass starts afresh: it chooses the candidate (candidate.go), gives it
+// A blocked wait lends in passes (pass.go). Each pass starts afresh: it chooses the candidate (candidate.go), gives it
 // what slots it can (lend.go), and listens for everything that could make the next pass come out differently.
 //
 // # Returning
@@ -45,17 +45,17 @@
 // lender works only when nobody else is working in the shared slot. A returning job thus waits only for jobs
 // that are working, and never for one that is blocked here.
 //
-// In two cases the lender is not held:
+// A borrower that returns waits for its lender in the same way. In two cases a returning job is not held:
 //
-//   - Its wait's context has ended, and the other job is not a guest. That job may be stuck until the lender
-//     cancels it.
+//   - Its wait's context has ended, and the other job is its kin: no guest stands between them in the chain. One of
+//     the two may be stuck until the other goes on, as when a parent cancels a child that has taken too long.
 //   - The gate is a Tracker. A guess is not worth the delay, and the borrower never moves.
 //
 // # Cycles of gates
 //
 // Lenders cannot help when parents fill gate A and await children at gate B, while other parents fill B and
 // await children at A. cycle.go finds such a cycle, and opens its gates. An open gate lends any idle slot to
-// any candidate, which is then a guest (guest.go).
+// any candidate, which is then a guest (guest.go). Gates that open together are a [Family].
 //
 // # Locking
 //

@@ -1,8 +1,6 @@
 package lend
 
 import (
-	"cmp"
-	"container/list"
 	"iter"
 	"time"
 
@@ -17,9 +15,6 @@ type gate interface {
 
 	// lacksSlot reports whether a queued job would be admitted here, if only it had a slot.
 	lacksSlot(j Job) bool
-
-	// slots returns how many there are, or 0 if the gate does not say.
-	slots() int64
 
 	// cooldown returns how long a slot must rest between two jobs.
 	cooldown(now quota.Instant) time.Duration
@@ -37,22 +32,10 @@ type gate interface {
 	// freed returns a signal that is raised when a slot may have come free.
 	freed() *admit.Signal
 
-	// family returns the gate's family. j is any job that the gate covers.
-	family(j Job) *Family
+	// keyFamily returns the family of the set of keys from which a job's path has the gate, or nil.
+	keyFamily(j Job) *Family
 
 	record() *gateRecord
-}
-
-// gateRecord is what this package keeps for each gate.
-type gateRecord struct {
-	refused  admit.Signal // raised when a job is refused a slot
-	awaiting list.List    // of the parties that have a slot and are awaiting
-	slots    list.List    // of the slots that have a record
-
-	// These are for a gate that is open to guests, as guest.go explains.
-	ownFamily Family    // for a gate that belongs to no set of keys
-	isOpen    bool      // it has been used as an open gate; from then on, the slot of every awaiting party has a record
-	line      list.List // of the waits that want any idle slot
 }
 
 // gatesOf yields the gates at which a job needs a slot.
@@ -86,17 +69,16 @@ type policyGate struct{ meter *admit.Meter }
 
 func (g policyGate) covers(j Job) bool                        { return j.Stage().Has(g.meter) }
 func (g policyGate) lacksSlot(j Job) bool                     { return j.LacksSlot(g.meter) }
-func (g policyGate) slots() int64                             { return g.meter.Slots() }
 func (g policyGate) cooldown(now quota.Instant) time.Duration { return g.meter.Cooldown(now) }
 func (g policyGate) isGuess() bool                            { return g.meter.Kind.Tracks }
 func (g policyGate) freed() *admit.Signal                     { return g.meter.Freed() }
 
-func (g policyGate) family(j Job) *Family { return cmp.Or(j.KeyFamily(g.meter), &g.record().ownFamily) }
+func (g policyGate) keyFamily(j Job) *Family { return j.KeyFamily(g.meter) }
 
 func (g policyGate) record() *gateRecord {
 	field := g.meter.Lending()
 	if *field == nil {
-		*field = new(gateRecord)
+		*field = &gateRecord{gate: g}
 	}
 	return (*field).(*gateRecord)
 }
@@ -130,6 +112,7 @@ type RunningLimit struct {
 func (l *RunningLimit) Init(lock *admit.Lock, limit int) {
 	l.lock = lock
 	l.limit = limit
+	l.asGate.gate = l
 }
 
 // Free returns how many places are free.
@@ -146,11 +129,10 @@ func (l *RunningLimit) Release() {
 
 func (l *RunningLimit) covers(j Job) bool                    { return l == &j.Scheduler().Limit }
 func (l *RunningLimit) lacksSlot(Job) bool                   { return l.Free() <= 0 }
-func (l *RunningLimit) slots() int64                         { return int64(l.limit) }
 func (l *RunningLimit) cooldown(quota.Instant) time.Duration { return 0 }
 func (l *RunningLimit) isGuess() bool                        { return false }
 func (l *RunningLimit) freed() *admit.Signal                 { return &l.placeFreed }
-func (l *RunningLimit) family(Job) *Family                   { return &l.asGate.ownFamily }
+func (l *RunningLimit) keyFamily(Job) *Family                { return nil }
 func (l *RunningLimit) record() *gateRecord                  { return &l.asGate }
 
 func (l *RunningLimit) freeAt(now quota.Instant) quota.Instant {

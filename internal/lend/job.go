@@ -30,7 +30,7 @@ type Job interface {
 	ReadyAt(slotless []*admit.Meter) (at quota.Instant, eased *admit.Signal)
 	MayJumpAhead() bool
 
-	// Rank is as in the options, which it spares the job if it has none.
+	// Rank returns the rank in the job's options, without allocating options for a job that has none.
 	Rank() int64
 
 	// Options returns the job's options, for a loan to change. Requeue then moves the job to its new position.
@@ -40,18 +40,24 @@ type Job interface {
 
 // Scheduler is what this package needs of the scheduler that a job is in.
 type Scheduler struct {
-	Lock   *admit.Lock
-	Alarms *alarm.Set
-	Limit  RunningLimit
+	Lock     *admit.Lock
+	Alarms   *alarm.Set
+	Dispatch admit.Listener // starts the jobs that can start, and leads to a call of Settled
+	Limit    RunningLimit
+
+	settled admit.Signal
 }
 
-// Refused must be called when a policy that gives out slots refuses a job or, with nil, when the running limit
-// does. A waiting parent may have a slot to lend.
-func (s *Scheduler) Refused(m *admit.Meter) {
-	var g gate = &s.Limit
-	if m != nil {
-		g = policyGate{m}
-	}
-	g.record().refused.Raise(s.Lock)
-	s.checkGateLater(g)
+// RefusedBy must be called when a policy that gives out slots refuses a job. A waiting parent may have one to lend.
+func (s *Scheduler) RefusedBy(m *admit.Meter) { policyGate{m}.record().refused.Raise(s.Lock) }
+
+// RefusedByLimit is RefusedBy for the running limit.
+func (s *Scheduler) RefusedByLimit() { s.Limit.record().refused.Raise(s.Lock) }
+
+// Settled must be called whenever the scheduler has started all the jobs that it can.
+func (s *Scheduler) Settled() { s.settled.Raise(s.Lock) }
+
+func (s *Scheduler) whenSettled(subscription *admit.Subscription, listener admit.Listener) {
+	s.settled.Subscribe(subscription, listener)
+	s.Lock.Later(s.Dispatch)
 }

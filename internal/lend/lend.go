@@ -8,94 +8,94 @@ type offer struct {
 	toGuest bool // its party is not one of the wait's lenders
 }
 
-// lendTo gives the candidate the slots that it lacks and that can be spared. At each of its gates:
+// findSlotsFor gives the candidate the slots that it lacks and that can be spared. At each of its gates:
 //
 //	if                              the wait                listens for
 //	it has borrowed a slot          leaves it so            nothing: a recall brings on a pass
 //	the gate has a slot free        needs to lend nothing   the gate to refuse a job
-//	a slot is available to borrow   lends it                nothing
-//	otherwise                       notes it as lacking     the slots that it could borrow, a new lender, a free slot
-func (w *Wait) lendTo(p *Party) {
+//	a slot is available to borrow   has an offer            nothing
+//	otherwise                       notes it as lacking     the slots that it could borrow, a new lender, a vacancy
+//
+// The offers are taken unless the candidate is behind other borrowers at some gate. Say that P has gates A and B, and
+// its children X and Y need both. If X kept P's slot at A while Y kept the one at B, neither would ever start.
+func (w *Wait) findSlotsFor(p *Party) {
 	var offers []offer
-	competes := false
+	behindBorrowers := false
 	for g := range gatesOf(p.job) {
 		if p.findShare(g) != nil {
 			continue
 		}
+		record := g.record()
 		if !g.lacksSlot(p.job) {
-			w.listenFor(&g.record().refused)
+			w.listenFor(&record.refused)
 			continue
 		}
-		if o, found := w.findSlot(p, g); found {
+		record.joinFamily(p.job)
+		if o := w.findOffer(record); o.share != nil {
 			offers = append(offers, o)
 			continue
 		}
 		w.pass.lacking = append(w.pass.lacking, g)
-		behindBorrowers := w.joinLines(p, g)
-		competes = competes || behindBorrowers
+		record.shortages++
+		isBehind := w.joinLines(record)
+		behindBorrowers = behindBorrowers || isBehind
 	}
 
 	needsLoan := offers != nil || p.loan != nil
-	if w.pass.lacking != nil {
-		w.listenWhileLacking(needsLoan)
-	}
+	w.listenWhileLacking(needsLoan)
 	switch {
-	case competes: // two jobs that each kept one slot while waiting for the other's would never start
-		w.endOwnLoan(p)
+	case behindBorrowers:
+		w.endLoanIfArranger(p)
 	case needsLoan:
 		p.borrow(w, offers)
 	}
 }
 
-// findSlot looks for a slot of g that p can borrow now: the nearest lender's or, if g is open, any.
-func (w *Wait) findSlot(p *Party, g gate) (o offer, found bool) {
-	for sh := range w.lendersSharesAt(g) {
+// findOffer looks for a slot of a gate that can be lent now: the nearest lender's or, if the gate is open, any.
+// The offer has no share if there is none.
+func (w *Wait) findOffer(record *gateRecord) offer {
+	for sh := range w.lendersSharesAt(record.gate) {
 		if sh.available() {
-			return offer{share: sh}, true
+			return offer{share: sh}
 		}
 	}
-	if !g.family(p.job).isOpen {
-		return offer{}, false
+	if !record.family.isOpen {
+		return offer{}
 	}
-	idle := findIdleSlot(g)
-	return offer{share: idle, toGuest: true}, idle != nil
+	return offer{share: record.findIdleSlot(), toGuest: true}
 }
 
-// joinLines puts the wait in line for each slot of g that p might borrow later. It reports whether p may have
-// to wait for another borrower to give one up.
-func (w *Wait) joinLines(p *Party, g gate) (behindBorrowers bool) {
+// joinLines puts the wait in line for each slot of a gate that it might borrow later. It reports whether it is
+// behind other borrowers there: they have all of its lenders' slots, or the gate is open and any candidate may get in first.
+func (w *Wait) joinLines(record *gateRecord) (isBehind bool) {
 	shares, lentOut := 0, 0
-	for sh := range w.lendersSharesAt(g) {
+	for sh := range w.lendersSharesAt(record.gate) {
 		w.pass.lines = append(w.pass.lines, sh.joinLine(w))
 		shares++
 		if sh.next != nil {
 			lentOut++
 		}
 	}
-	family := g.family(p.job)
-	if family.isOpen {
-		w.pass.lines = append(w.pass.lines, joinGuestLine(g, w))
+	if record.family.isOpen {
+		w.pass.lines = append(w.pass.lines, record.joinGuestLine(w))
 		return true
 	}
-	w.listenFor(&family.opened)
+	w.listenFor(&record.family.opened)
 	return shares > 0 && lentOut == shares
 }
 
-// listenWhileLacking listens for new lenders and, if the candidate needs a loan, for free slots. Without a loan it
-// gets a free slot from the queues, as any job does. With one, its rank depends on what it lacks.
+// listenWhileLacking listens for new lenders and, if the candidate needs a loan, for a vacancy at each gate that it lacks.
 func (w *Wait) listenWhileLacking(needsLoan bool) {
-	isClosed := func(g gate) bool { return !g.record().isOpen }
+	isClosed := func(g gate) bool { return !g.record().family.isOpen }
 	if slices.ContainsFunc(w.pass.lacking, isClosed) { // an open gate offers every slot anyway
-		for above := range w.heldUp {
+		for above := range w.dependents {
 			w.listenFor(&above.lendersAdded)
 		}
 	}
-	if !needsLoan {
-		return
-	}
-	for _, g := range w.pass.lacking {
-		w.listenFor(g.freed())
-		w.passAgainBy(g.freeAt(w.s.Lock.Latest()))
+	if needsLoan {
+		for _, g := range w.pass.lacking {
+			w.pass.lines = append(w.pass.lines, g.record().joinVacancyLine(w))
+		}
 	}
 }
 
@@ -107,11 +107,11 @@ func (w *Wait) letJumpAhead(p *Party) {
 	}
 }
 
-// endOwnLoan ends the loan of a job that has yet to start, unless another wait arranged it. Two waits
-// for one job would otherwise undo each other's work for ever.
-func (w *Wait) endOwnLoan(p *Party) {
+// endLoanIfArranger ends the loan of a queued job, if this wait was the last to set its terms. When two parents await
+// one job, one may have a slot for it while the other has none. They must not undo each other's work for ever.
+func (w *Wait) endLoanIfArranger(p *Party) {
 	if p.loan != nil && p.loan.arrangedBy == w {
 		p.endLoan()
-		p.askWaitersToLend(w)
+		p.passWaitersLater(w)
 	}
 }

@@ -3,12 +3,16 @@ package lend
 import "iter"
 
 // mostWaitsFollowed bounds the walk up from a wait through those that await its parents. Thousands may await one job,
-// such as the refresh of a token, and each pass would visit them all. Those beyond the bound lend only as to a guest.
+// such as the refresh of a token, and each pass would visit them all. If a candidate needs the slot of one beyond
+// the bound, that makes a cycle, and the gate opens.
 const mostWaitsFollowed = 64
 
-// heldUp yields, once each, the unfinished jobs that the wait may be holding up: its parents, innermost first,
-// then the parents of the waits that await those, and so on.
-func (w *Wait) heldUp(yield func(*Party) bool) {
+// dependents yields, once each, the unfinished jobs that may depend on the wait. It goes breadth first: the wait's
+// parents, then the parents of the waits that await those, and so on.
+func (w *Wait) dependents(yield func(*Party) bool) { w.walkDependents(yield) }
+
+// walkDependents is dependents, and reports whether it yielded them all.
+func (w *Wait) walkDependents(yield func(*Party) bool) (complete bool) {
 	seen := map[*Party]bool{}
 	waits := append(make([]*Wait, 0, 4), w)
 	for i := 0; i < len(waits); i++ {
@@ -22,21 +26,29 @@ func (w *Wait) heldUp(yield func(*Party) bool) {
 			}
 			seen[parent] = true
 			if !yield(parent) {
-				return
+				return false
 			}
-			for above := range parent.waiters {
-				if !parent.running() || len(waits) == mostWaitsFollowed {
-					break
-				}
-				waits = append(waits, above)
+			if parent.running() {
+				waits = parent.appendWaiters(waits)
 			}
 		}
 	}
+	return len(waits) < mostWaitsFollowed
 }
 
-// lenders yields the running jobs that the wait may be holding up.
+func (p *Party) appendWaiters(waits []*Wait) []*Wait {
+	for w := range p.waiters {
+		if len(waits) == mostWaitsFollowed {
+			break
+		}
+		waits = append(waits, w)
+	}
+	return waits
+}
+
+// lenders yields the running jobs among the wait's dependents.
 func (w *Wait) lenders(yield func(*Party) bool) {
-	for p := range w.heldUp {
+	for p := range w.dependents {
 		if p.running() && !yield(p) {
 			return
 		}

@@ -85,14 +85,14 @@ func (p *Party) loseSlot(sh *share) {
 	} else {
 		p.applyLoanTerms()
 	}
-	p.askWaitersToLend(nil)
+	p.passWaitersLater(nil)
 }
 
-// askWaitersToLend is called when a queued job has lost borrowed slots. Other waits than except, which may be nil, may have some for it.
-func (p *Party) askWaitersToLend(except *Wait) {
+// passWaitersLater is called when a queued job has lost borrowed slots. Other waits than except, which may be nil, may have some for it.
+func (p *Party) passWaitersLater(except *Wait) {
 	for w := range p.waiters {
 		if w != except {
-			w.lendLater()
+			w.passLater()
 		}
 	}
 }

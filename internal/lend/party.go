@@ -20,7 +20,7 @@ type Party struct {
 	waiterCount int
 	shares      []*share // the slots that it has borrowed, and those of its own that someone has wanted
 
-	// lendersAdded is raised when the job starts or gains a waiter. Either gives the waits below it a new lender.
+	// lendersAdded is raised when the job starts or gains one of its first waiters. Either gives the waits below it a new lender.
 	lendersAdded admit.Signal
 
 	loan *loan // nil unless it is queued, and has been moved ahead
@@ -40,7 +40,8 @@ type Party struct {
 //
 //	unqueued -> queued -> working -> awaiting -> returning -> working -> ... -> finished
 //
-// A running job goes back to unqueued when its attempt ends, and stays so through any backoff.
+// Do can skip the queue, another goroutine can take a job from returning to awaiting, and a job can fail while it
+// is queued. A running job goes back to unqueued when its attempt ends, and stays so through any backoff.
 type phase uint8
 
 const (
@@ -123,8 +124,8 @@ func (p *Party) Finished() {
 }
 
 func (p *Party) tellWaiters() {
-	for w := range p.waiters {
-		w.jobChanged(p)
+	for l := p.awaitedBy.Front(); l != nil; l = p.awaitedBy.Next(l) {
+		l.jobChanged()
 	}
 }
 
@@ -204,13 +205,13 @@ func (p *Party) holdWhileReturning(ctx context.Context) {
 	}
 }
 
-// startAwaiting tells the job's gates and its waiters, for the sake of the search for cycles.
+// startAwaiting tells the job's gates and its waiters, and notes when the cooldown of its slots begins.
 func (p *Party) startAwaiting() {
 	p.awaitingSince = p.job.Scheduler().Lock.Now()
 	for g := range gatesOf(p.job) {
 		record := g.record()
 		p.listings = append(p.listings, record.awaiting.PushBack(p))
-		if record.isOpen {
+		if record.recordsEverySlot {
 			p.shareAt(g)
 		}
 	}
@@ -247,7 +248,7 @@ func (p *Party) shareAt(g gate) *share {
 	if sh := p.findShare(g); sh != nil {
 		return sh
 	}
-	own := &share{party: p, holdsPermit: true}
+	own := &share{party: p, tookSlot: true}
 	own.kin = own
 	newSlot(p.job.Scheduler(), g).push(own)
 	p.shares = append(p.shares, own)
@@ -265,5 +266,5 @@ func (p *Party) leaveSlots() {
 
 func (p *Party) leaveSlot(sh *share) {
 	p.shares = slices.DeleteFunc(p.shares, func(other *share) bool { return other == sh })
-	sh.leave()
+	sh.end()
 }

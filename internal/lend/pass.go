@@ -18,8 +18,13 @@ type pass struct {
 	alarmAt quota.Instant // if the alarm is set
 }
 
-// LendLocked makes a pass now, for a caller that is about to look for the next job.
-func (w *Wait) LendLocked() {
+// PassLocked makes a pass, in place of any that is due. Do calls it, so that its job has its loan before the
+// next job is chosen. Otherwise a pass is brought on when:
+//
+//   - the call blocks, an awaited job is queued, or the candidate starts, ends or loses a borrowed slot;
+//   - the wait's turn comes in one of the lines that the last pass joined;
+//   - a signal or the alarm that the last pass listened for is raised.
+func (w *Wait) PassLocked() {
 	w.pass.due = false
 	w.stopListening()
 	if !w.blocked {
@@ -29,21 +34,18 @@ func (w *Wait) LendLocked() {
 	isNew := p != w.pass.candidate
 	w.setCandidate(p)
 	if p != nil {
-		w.lendTo(p)
+		w.findSlotsFor(p)
+		if isNew {
+			w.letJumpAhead(p)
+		}
 	}
-	if p != nil && isNew {
-		w.letJumpAhead(p)
-	}
-	if w.pass.lacking != nil {
-		w.s.Lock.CountShortages(1)
-	}
-	if w.pass.lacking != nil || len(w.blockedJobs) > 0 {
+	if w.pass.lacking != nil || len(w.awaitingJobs) > 0 {
 		w.s.Lock.Last(waitCheck{w})
 	}
 }
 
-// lendLater has a pass made before the lock is released, when the change in hand is complete.
-func (w *Wait) lendLater() {
+// passLater has a pass made before the lock is released, when the change in hand is complete.
+func (w *Wait) passLater() {
 	if w.blocked && !w.pass.due {
 		w.pass.due = true
 		w.s.Lock.Later(duePass{w})
@@ -55,7 +57,7 @@ type duePass struct{ wait *Wait }
 // Notify implements [admit.Listener].
 func (d duePass) Notify() {
 	if d.wait.pass.due {
-		d.wait.LendLocked()
+		d.wait.PassLocked()
 	}
 }
 
@@ -67,7 +69,7 @@ func (w *Wait) listenFor(signal *admit.Signal) {
 }
 
 // Notify implements [admit.Listener], for those signals.
-func (w *Wait) Notify() { w.LendLocked() }
+func (w *Wait) Notify() { w.PassLocked() }
 
 // passAgainBy has the next pass come no later than a time, unless that is not in the future or is Forever.
 func (w *Wait) passAgainBy(at quota.Instant) {
@@ -82,7 +84,7 @@ func (w *Wait) passAgainBy(at quota.Instant) {
 func (w *Wait) Alarm() *alarm.Alarm { return &w.pass.alarm }
 
 // Wake implements [alarm.Owner].
-func (w *Wait) Wake(quota.Instant) { w.lendLater() }
+func (w *Wait) Wake(quota.Instant) { w.passLater() }
 
 // stopListening undoes all that would bring on another pass.
 func (w *Wait) stopListening() {
@@ -95,8 +97,8 @@ func (w *Wait) stopListening() {
 	}
 	w.pass.lines = w.pass.lines[:0]
 	w.s.Alarms.Clear(w)
-	if w.pass.lacking != nil {
-		w.s.Lock.CountShortages(-1)
-		w.pass.lacking = nil
+	for _, g := range w.pass.lacking {
+		g.record().shortages--
 	}
+	w.pass.lacking = nil
 }

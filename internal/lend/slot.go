@@ -10,21 +10,22 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// slot is one slot of a gate, and the jobs that share it. It has a record only once someone has wanted to borrow it.
+// slot is one slot of a gate, and the jobs that share it. Most slots have no record: one is made when it is first needed.
 type slot struct {
-	s    *Scheduler
-	gate gate
+	scheduler *Scheduler
+	gate      gate
 
 	last      *share        // the end of the chain, or nil once everyone has left
 	users     []*share      // those whose jobs are working or returning; the slot is idle if there is none
 	idleSince quota.Instant // when its cooldown began
 
-	// release gives the slot back to the gate. It is nil as long as one of the shares holds a permit for it.
+	// release gives the slot back to the gate. It is nil as long as the job that first took the slot is in it,
+	// since the scheduler gives the slot back when that job ends.
 	release func(now quota.Instant)
 
 	listing *list.Element // among the gate's slots
 
-	// These have the slot reviewed.
+	// These bring on the next review.
 	reviewDue bool
 	alarm     alarm.Alarm
 	gateFreed admit.Subscription
@@ -37,17 +38,18 @@ type share struct {
 
 	previous, next *share // its neighbours in the chain, or nil
 
-	// kin is the same for shares that are joined by ordinary loans, with no guest between them. It is the first of those.
+	// kin tells relatives from strangers. If P lends to its child C, C to a guest G, and G to its child D, then
+	// P and C have one kin, and G and D another.
 	kin *share
 
-	// holdsPermit means that the party took the slot when it started, and gives it back to the gate when it ends.
-	holdsPermit bool
+	// tookSlot means that the party took the slot from the gate when it started.
+	tookSlot bool
 
 	line list.List // of the waits that want to borrow from this party
 }
 
 func newSlot(scheduler *Scheduler, g gate) *slot {
-	s := &slot{s: scheduler, gate: g, idleSince: quota.Always}
+	s := &slot{scheduler: scheduler, gate: g, idleSince: quota.Always}
 	s.listing = g.record().slots.PushBack(s)
 	return s
 }
@@ -72,25 +74,28 @@ func (s *slot) remove(sh *share) {
 	} else {
 		s.last = sh.previous
 	}
+	sh.previous = nil
+	sh.next = nil
 	s.dropUser(sh)
 	if s.last == nil {
 		s.gate.record().slots.Remove(s.listing)
 	}
 
-	now := s.s.Lock.Latest()
+	now := s.scheduler.Lock.Latest()
 	switch {
-	case s.last != nil && sh.holdsPermit: // which has just given the slot back, though others are still in it
+	case s.last != nil && sh.tookSlot: // the scheduler has just given the slot back, so take it again for those who remain
 		s.release = s.gate.take(now)
 	case s.last == nil && s.release != nil:
 		s.release(now)
 	}
 	s.reviewLater()
+	s.checkForCycleLater()
 }
 
 func (s *slot) dropUser(sh *share) {
 	if i := slices.Index(s.users, sh); i >= 0 {
 		s.users = slices.Delete(s.users, i, i+1)
-		s.idleSince = s.s.Lock.Latest()
+		s.idleSince = s.scheduler.Lock.Latest()
 	}
 }
 
@@ -109,20 +114,21 @@ func (sh *share) use() {
 func (sh *share) stopUsing() {
 	sh.slot.dropUser(sh)
 	sh.slot.reviewLater()
+	if sh != sh.slot.last {
+		sh.slot.checkForCycleLater()
+	}
 }
 
-// leave ends a share for good. The waits in its line have to look elsewhere.
-func (sh *share) leave() {
+// end ends a share for good. The waits in its line have to look elsewhere.
+func (sh *share) end() {
 	s := sh.slot
 	if sh != s.last {
 		s.recall()
 	}
 	s.remove(sh)
 	for w := range elementsOf[*Wait](&sh.line) {
-		w.lendLater()
+		w.passLater()
 	}
-	// A borrower's end does not wake the gate, though it may have been the last job working there.
-	sh.party.job.Scheduler().checkGateLater(s.gate)
 }
 
 // recall takes the slot back from its latest borrower, if that has yet to start.
@@ -153,7 +159,7 @@ func (s *slot) separate() (retryAt quota.Instant) {
 		if i < 0 {
 			return quota.Forever
 		}
-		now := s.s.Lock.Now()
+		now := s.scheduler.Lock.Now()
 		if at := s.gate.freeAt(now); at > now {
 			s.gate.freed().Subscribe(&s.gateFreed, s)
 			return at
@@ -164,7 +170,7 @@ func (s *slot) separate() (retryAt quota.Instant) {
 
 // splitAfter moves all the borrowers that come after a share to a new slot, which it takes from the gate.
 func (s *slot) splitAfter(sh *share, now quota.Instant) {
-	rest := newSlot(s.s, s.gate)
+	rest := newSlot(s.scheduler, s.gate)
 	rest.release = s.gate.take(now)
 	rest.last = s.last
 	for moved := sh.next; moved != nil; moved = moved.next {
@@ -178,6 +184,7 @@ func (s *slot) splitAfter(sh *share, now quota.Instant) {
 	sh.next = nil
 	s.last = sh
 	rest.reviewLater()
+	rest.checkForCycleLater()
 }
 
 // availableAt returns when the share's party can lend the slot, or Forever if that is not a matter of time.
@@ -186,10 +193,10 @@ func (sh *share) availableAt() quota.Instant {
 	if sh != s.last || sh.party.phase != awaiting || len(s.users) > 0 {
 		return quota.Forever
 	}
-	return max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.s.Lock.Latest()))
+	return max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.scheduler.Lock.Latest()))
 }
 
-func (sh *share) available() bool { return sh.availableAt() <= sh.slot.s.Lock.Latest() }
+func (sh *share) available() bool { return sh.availableAt() <= sh.slot.scheduler.Lock.Latest() }
 
 // lendTo gives a queued party a share in the slot, which must be available.
 func (sh *share) lendTo(p *Party, asGuest bool) {
@@ -201,40 +208,22 @@ func (sh *share) lendTo(p *Party, asGuest bool) {
 	p.shares = append(p.shares, borrowed)
 }
 
-// lineEntry is a wait's entry in the line for a share, or for any slot of an open gate.
-type lineEntry struct {
-	line    *list.List
-	element *list.Element
-	share   *share // nil for a gate's line
-}
-
 func (sh *share) joinLine(w *Wait) lineEntry {
 	sh.slot.reviewLater() // to set the alarm
 	return lineEntry{&sh.line, sh.line.PushBack(w), sh}
-}
-
-// leave lets a slot's alarm be cleared. After a gate's line it may fire for nothing, within a cooldown.
-func (e lineEntry) leave() {
-	e.line.Remove(e.element)
-	if e.share != nil {
-		e.share.slot.reviewLater()
-	}
 }
 
 // reviewLater has the slot reviewed before the lock is released, when the change in hand is complete.
 func (s *slot) reviewLater() {
 	if !s.reviewDue {
 		s.reviewDue = true
-		s.s.Lock.Later(s)
+		s.scheduler.Lock.Later(s)
 	}
 }
 
-// Notify implements [admit.Listener].
-func (s *slot) Notify() { s.review() }
-
-// review puts returning jobs back to work if it can, offers an idle slot to the waits that want it, and sets the
-// alarm for the next review.
-func (s *slot) review() {
+// Notify implements [admit.Listener]. It is the slot's review: it puts returning jobs back to work if it can, offers
+// an idle slot to the waits that want it, and sets the alarm for the next review.
+func (s *slot) Notify() {
 	s.reviewDue = false
 	next := s.separate()
 	for _, sh := range s.users {
@@ -242,18 +231,18 @@ func (s *slot) review() {
 	}
 	// Each pass takes its wait out of the line, and no wait joins a line while a slot there is available.
 	for s.firstInLine() != nil && s.last.available() {
-		s.firstInLine().LendLocked()
+		s.firstInLine().PassLocked()
 	}
 	if s.firstInLine() != nil {
 		next = min(next, s.last.availableAt())
 	}
 
 	if next == quota.Forever {
-		s.s.Alarms.Clear(s)
+		s.scheduler.Alarms.Clear(s)
 	} else {
-		s.s.Alarms.Set(s, next)
+		s.scheduler.Alarms.Set(s, next)
 	}
-	s.s.Lock.Subscribe(s, next != quota.Forever)
+	s.scheduler.Lock.Subscribe(s, next != quota.Forever)
 }
 
 // firstInLine returns the wait that is to be offered the slot first, or nil. Guests come last.
@@ -261,7 +250,7 @@ func (s *slot) firstInLine() *Wait {
 	if s.last == nil {
 		return nil
 	}
-	if first := cmp.Or(s.last.line.Front(), s.gate.record().line.Front()); first != nil {
+	if first := cmp.Or(s.last.line.Front(), s.gate.record().guestLine.Front()); first != nil {
 		return first.Value.(*Wait)
 	}
 	return nil

@@ -6,12 +6,13 @@ import (
 	"github.com/sluice/sluice/internal/list"
 )
 
-// Wait is one call that is made inside a job and may block on other jobs. It is used in one of two ways:
+// Wait is one call that is made inside a job and may block on other jobs. It is used in one of three ways:
 //
 //	for one job:  NewWait, BlockOn, End
+//	for Do:       NewWait, then BlockOnLocked and PassLocked under the lock, End
 //	for a batch:  NewWait, any number of Adds and of Blocks each followed by Resume, End
 //
-// Those calls, AddParent and Reaches must be made without the lock. Outside a job the wait is nil, and they
+// The other calls there, and AddParent and Reaches, must be made without the lock. Outside a job the wait is nil, and they
 // do nothing.
 type Wait struct {
 	ctx     context.Context
@@ -20,10 +21,10 @@ type Wait struct {
 	caller  Job        // the first of them, unless the context's own job has finished
 
 	// These are the jobs that it awaits. One job has a field of its own, which spares Do and Await a map.
-	only        link
-	batch       map[*Party]*link    // those that have not finished
-	queued      []*Party            // oldest first; some may have started or finished since
-	blockedJobs map[*Party]struct{} // those that are awaiting in turn
+	only         link
+	batch        map[*Party]*link    // those that have not finished
+	queued       queuedJobs          // those of them that are queued
+	awaitingJobs map[*Party]struct{} // those that are awaiting in turn
 
 	// These are for a call that is blocked.
 	blocked       bool
@@ -32,8 +33,7 @@ type Wait struct {
 	position      int         // among the caller's waits
 	pass          pass
 
-	firstParent [1]Job // these spare most waits two allocations
-	firstQueued [1]*Party
+	firstParent [1]Job // spares most waits an allocation
 }
 
 // link says that a wait awaits a job. The job's party has a list of them.
@@ -41,6 +41,9 @@ type link struct {
 	wait  *Wait
 	party *Party
 	links list.Links[link]
+
+	group   *stageGroup // nil unless the job is queued, and one of a batch
+	inGroup list.Links[link]
 }
 
 type linksOf struct{}
@@ -52,7 +55,6 @@ func (linksOf) Links(l *link) *list.Links[link] { return &l.links }
 func NewWait(ctx context.Context, innermost Job, isCaller bool) *Wait {
 	w := &Wait{ctx: ctx, s: innermost.Scheduler()}
 	w.parents = append(w.firstParent[:0], innermost)
-	w.queued = w.firstQueued[:0]
 	if isCaller {
 		w.caller = innermost
 	}
@@ -157,7 +159,7 @@ func (w *Wait) block() {
 		w.blockedCaller = w.caller.Party()
 		w.blockedCaller.beginWait(w)
 	}
-	w.lendLater()
+	w.passLater()
 }
 
 func (w *Wait) unblock() {
@@ -180,9 +182,9 @@ func (l *link) attach() {
 	w, p := l.wait, l.party
 	p.awaitedBy.Push(l)
 	p.waiterCount++
-	w.jobChanged(p)
+	l.jobChanged()
 	w.noteAwaiting(p, p.phase == awaiting)
-	if p.waiterCount <= mostWaitsFollowed {
+	if p.waiterCount <= mostWaitsFollowed { // no walk would reach a later one
 		p.lendersAdded.Raise(w.s.Lock)
 	}
 }
@@ -196,20 +198,22 @@ func (l *link) detach() {
 func (w *Wait) noteAwaiting(p *Party, isAwaiting bool) {
 	switch {
 	case !isAwaiting:
-		delete(w.blockedJobs, p)
-	case w.blockedJobs == nil:
-		w.blockedJobs = map[*Party]struct{}{p: {}}
+		delete(w.awaitingJobs, p)
+	case w.awaitingJobs == nil:
+		w.awaitingJobs = map[*Party]struct{}{p: {}}
 	default:
-		w.blockedJobs[p] = struct{}{}
+		w.awaitingJobs[p] = struct{}{}
 	}
 }
 
-// jobChanged is called when an awaited job is queued, starts or finishes.
-func (w *Wait) jobChanged(p *Party) {
-	switch p.phase {
-	case queued:
-		w.queued = append(w.queued, p)
-	case finished:
+// jobChanged is called when the job is queued, starts or finishes.
+func (l *link) jobChanged() {
+	w, p := l.wait, l.party
+	w.queued.remove(l)
+	switch {
+	case p.phase == queued && p != w.only.party:
+		w.queued.add(l)
+	case p.phase == finished:
 		delete(w.batch, p)
 		// The call is unblocked here, and not when its goroutine wakes, because by then the job's
 		// slots may have gone to others. The caller may need one of them to go back to work.
@@ -218,11 +222,6 @@ func (w *Wait) jobChanged(p *Party) {
 		}
 	}
 	if p == w.pass.candidate || p.phase == queued {
-		w.lendLater()
-	}
-	// A long batch must not keep the jobs that it has finished with.
-	for len(w.queued) > 0 && w.queued[0].phase != queued {
-		w.queued[0] = nil
-		w.queued = w.queued[1:]
+		w.passLater()
 	}
 }
