@@ -131,7 +131,10 @@ func (p *Party) shortageAt(g gate) (lacks bool, lendersShares []*share) {
 		if w.pass.candidate != p {
 			continue
 		}
-		lacks = lacks || slices.Contains(w.pass.lacking, g)
+		if !slices.Contains(w.pass.lacking, g) { // this wait can find it a slot, though another may not
+			return false, nil
+		}
+		lacks = true
 		for _, entry := range w.pass.lines {
 			if entry.share != nil && entry.share.slot.gate == g {
 				lendersShares = append(lendersShares, entry.share)

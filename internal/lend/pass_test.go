@@ -106,3 +106,42 @@ func TestACycleOfGatesAcrossSchedulersIsBroken(t *testing.T) {
 		assert.Equal(t, time.Second, w.result(there))
 	})
 }
+
+func TestABatchFindsTheChildThatCanStartBehindAnyNumberThatCannot(t *testing.T) {
+	inWorld(t, policy.NewGate(1, 0), func(w *world) {
+		paused := w.free.Endpoint("paused")
+		paused.Pause()
+		time.AfterFunc(time.Hour, paused.Resume)
+		parent := w.run(w.t.Context(), w.gated, func(ctx context.Context) time.Duration {
+			var futures []future
+			for range 1000 {
+				futures = append(futures, w.sleeper(ctx, paused, 0))
+			}
+			futures = append(futures, w.sleeper(ctx, w.gated, 0))
+			return scheduler.AwaitAll(ctx, futures)[1000].Value
+		})
+		assert.Zero(t, w.result(parent))
+	})
+}
+
+func TestClosingTheLendersSchedulerDoesNotStrandASlotThatIsCooling(t *testing.T) {
+	const cooldown = 10 * time.Second
+	gate := policy.NewGate(1, cooldown)
+	inWorld(t, gate, func(w *world) {
+		other := scheduler.New(scheduler.WithPolicies(gate))
+		borrowers := make(chan future, 1)
+		w.run(w.t.Context(), other, func(ctx context.Context) time.Duration {
+			borrower := scheduler.Submit(ctx, w.gated, func(ctx context.Context) (time.Duration, error) {
+				return w.doAfter(time.Minute, w.gated)(ctx), nil
+			})
+			borrowers <- borrower
+			brief, cancel := context.WithTimeout(ctx, 2*cooldown)
+			defer cancel()
+			_, _ = borrower.Await(brief)
+			return 0
+		})
+		time.Sleep(cooldown + time.Minute + time.Second)
+		require.NoError(t, other.Close())
+		assert.Equal(t, cooldown+time.Minute+cooldown, w.result(<-borrowers))
+	})
+}

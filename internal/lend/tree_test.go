@@ -30,9 +30,9 @@ type bound struct {
 	neverLends bool         // so begun must stay within slots too
 }
 
-// site is an endpoint, and the bounds on its path.
+// site is an endpoint or a key, and the bounds on its path.
 type site struct {
-	*scheduler.Endpoint
+	target scheduler.Target
 	bounds []*bound
 }
 
@@ -42,7 +42,7 @@ func drawGate(random *rand.Rand, most int32) *bound {
 	return &bound{slots: slots, policy: policy.NewGate(int64(slots), cooldown)}
 }
 
-// drawSites returns a few endpoints, some nested, that share a few small gates in any order.
+// drawSites returns a few endpoints and keys, some nested, that share a few small gates in any order.
 func drawSites(random *rand.Rand) (s *scheduler.Scheduler, sites []site) {
 	gates := make([]*bound, 1+random.IntN(3))
 	for i := range gates {
@@ -56,6 +56,10 @@ func drawSites(random *rand.Rand) (s *scheduler.Scheduler, sites []site) {
 		if i > 0 && random.IntN(3) == 0 {
 			parent = sites[random.IntN(i)]
 		}
+		under, isEndpoint := parent.target.(*scheduler.Endpoint)
+		if !isEndpoint {
+			parent, under = top, top.target.(*scheduler.Endpoint)
+		}
 		bounds := slices.Clone(parent.bounds)
 		var policies []policy.Policy
 		for _, g := range random.Perm(len(gates)) {
@@ -64,7 +68,14 @@ func drawSites(random *rand.Rand) (s *scheduler.Scheduler, sites []site) {
 				policies = append(policies, gates[g].policy)
 			}
 		}
-		sites = append(sites, site{parent.Endpoint.Endpoint(strconv.Itoa(i), policies...), bounds})
+		var target scheduler.Target
+		if random.IntN(3) == 0 {
+			build := func(string) (policy.Policy, error) { return policy.Chain(policies...), nil }
+			target = under.PerKey(strconv.Itoa(i), build).For("key")
+		} else {
+			target = under.Endpoint(strconv.Itoa(i), policies...)
+		}
+		sites = append(sites, site{target, bounds})
 	}
 	return s, sites
 }
@@ -111,7 +122,7 @@ func (j *treeJob) work() {
 
 func submitAll(ctx context.Context, jobs []*treeJob) (futures []*scheduler.Future[int]) {
 	for _, j := range jobs {
-		futures = append(futures, scheduler.Submit(ctx, j.site.Endpoint, j.run, scheduler.Priority(j.priority)))
+		futures = append(futures, scheduler.Submit(ctx, j.site.target, j.run, scheduler.Priority(j.priority)))
 	}
 	return futures
 }
@@ -127,7 +138,7 @@ func (j *treeJob) run(ctx context.Context) (int, error) {
 	switch j.style {
 	case doEach:
 		for _, child := range j.children {
-			_, _ = scheduler.Do(ctx, child.site.Endpoint, child.run)
+			_, _ = scheduler.Do(ctx, child.site.target, child.run)
 		}
 	case awaitEach:
 		for _, f := range submitAll(ctx, j.children) {

@@ -172,10 +172,19 @@ func (c *checker) markDeadlocks() {
 	}
 }
 
+func (j *job) descendsFrom(ancestor *job) bool {
+	return j.parent != nil && (j.parent == ancestor || j.parent.descendsFrom(ancestor))
+}
+
 // dependsOn reports whether j, which w awaits, may be unable to finish until one of the
 // suspects returns.
 func (c *checker) dependsOn(suspects []*wait, j *job, w *wait) bool {
-	suspected := func(h *hold) bool { return h.end == forever && slices.Contains(suspects, h.wait) }
+	// A waiting ancestor counts too, since it may have lent its slot to a suspect's job that has yet to start.
+	suspected := func(h *hold) bool {
+		return h.end == forever && h.wait != nil && slices.ContainsFunc(suspects, func(suspect *wait) bool {
+			return suspect == h.wait || suspect.parent.job.descendsFrom(h.job)
+		})
+	}
 	if j.state == running {
 		return slices.Contains(suspects, j.lastRun().wait)
 	}
@@ -183,7 +192,7 @@ func (c *checker) dependsOn(suspects []*wait, j *job, w *wait) bool {
 		return false
 	}
 	for _, g := range j.gates() {
-		if g.count(suspected) == 0 || !g.mayHaveBeenFull(c.now, c.moment) {
+		if g.count(suspected) == 0 {
 			continue
 		}
 		chain := w.chainTo(g)
