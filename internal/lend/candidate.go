@@ -84,7 +84,7 @@ func (w *Wait) chooseCandidate() (best *Party) {
 	for group := groups.Front(); group != nil; group = groups.Next(group) {
 		p, count := group.highestPriority(lookAhead - compared)
 		compared += count
-		o := w.obstacleTo(p.job)
+		o := w.obstacleTo(p)
 		obstacles = append(obstacles, o)
 		if best == nil || o.until < bestAt || o.until == bestAt && p.ownRank() > best.ownRank() {
 			best, bestAt = p, o.until
@@ -121,16 +121,16 @@ type obstacle struct {
 	eased *admit.Signal // raised when it may end sooner; may be nil
 }
 
-func (w *Wait) obstacleTo(j Job) (o obstacle) {
+func (w *Wait) obstacleTo(p *Party) (o obstacle) {
 	var lendable []*admit.Meter
-	for m := range j.Stage().SlotMeters {
-		for lender := range w.lenders {
+	for m := range p.job.Stage().SlotMeters {
+		for lender := range w.lendersOf(p) {
 			if lender.job.Stage().Has(m) {
 				lendable = append(lendable, m)
 				break
 			}
 		}
 	}
-	o.until, o.eased = j.ReadyAt(lendable)
+	o.until, o.eased = p.job.ReadyAt(lendable)
 	return o
 }

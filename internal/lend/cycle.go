@@ -32,7 +32,7 @@ func (w *Wait) mayBeInCycle() bool {
 	if p := w.pass.candidate; p != nil && slices.ContainsFunc(p.shares, isWanted) {
 		return true
 	}
-	noneIsWanted := w.walkDependents(func(p *Party) bool {
+	noneIsWanted := w.walkDependents(w.pass.candidate, func(p *Party) bool {
 		for g := range gatesOf(p.job) {
 			if g.record().shortages > 0 {
 				return false
@@ -131,10 +131,7 @@ func (p *Party) shortageAt(g gate) (lacks bool, lendersShares []*share) {
 		if w.pass.candidate != p {
 			continue
 		}
-		if !slices.Contains(w.pass.lacking, g) { // this wait can find it a slot, though another may not
-			return false, nil
-		}
-		lacks = true
+		lacks = lacks || slices.Contains(w.pass.lacking, g)
 		for _, entry := range w.pass.lines {
 			if entry.share != nil && entry.share.slot.gate == g {
 				lendersShares = append(lendersShares, entry.share)

@@ -16,8 +16,8 @@
 //     held until nobody else is working in its slots).
 //   - A [Wait] is one call in which a job is blocked on other jobs: on one, as in Await, or on a batch.
 //   - A wait's candidate is the one queued job for which it is finding slots.
-//   - A wait's lenders are the running jobs that depend on it: its caller, the jobs that the caller descends
-//     from, those that await any of them, and so on.
+//   - A candidate's lenders are the running jobs that depend on it: those that await it, the jobs that they
+//     descend from, those that await any of them, and so on.
 //   - A share is one party's part in a slot. A slot's shares form a chain, in which each has borrowed from
 //     those before it. Only the last may lend the slot on. Waits that want it stand in that share's line.
 //   - A loan is the terms on which a candidate waits in the queues: ahead of other jobs, and needing no

@@ -88,9 +88,11 @@ func (w *Wait) joinLines(record *gateRecord) (isBehind bool) {
 func (w *Wait) listenWhileLacking(needsLoan bool) {
 	isClosed := func(g gate) bool { return !g.record().family.isOpen }
 	if slices.ContainsFunc(w.pass.lacking, isClosed) { // an open gate offers every slot anyway
-		for above := range w.dependents {
-			w.listenFor(&above.lendersAdded)
-		}
+		w.listenFor(&w.pass.candidate.lendersAdded)
+		w.walkDependents(w.pass.candidate, func(dependent *Party) bool {
+			w.listenFor(&dependent.lendersAdded)
+			return true
+		})
 	}
 	if needsLoan {
 		for _, g := range w.pass.lacking {
@@ -107,8 +109,8 @@ func (w *Wait) letJumpAhead(p *Party) {
 	}
 }
 
-// endLoanIfArranger ends the loan of a queued job, if this wait was the last to set its terms. When two parents await
-// one job, one may have a slot for it while the other has none. They must not undo each other's work for ever.
+// endLoanIfArranger ends the loan of a queued job, if this wait was the last to set its terms. A job that
+// two parents await keeps its loan if only the other of them has given up on it.
 func (w *Wait) endLoanIfArranger(p *Party) {
 	if p.loan != nil && p.loan.arrangedBy == w {
 		p.endLoan()

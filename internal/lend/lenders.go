@@ -7,14 +7,17 @@ import "iter"
 // the bound, that makes a cycle, and the gate opens.
 const mostWaitsFollowed = 64
 
-// dependents yields, once each, the unfinished jobs that may depend on the wait. It goes breadth first: the wait's
-// parents, then the parents of the waits that await those, and so on.
-func (w *Wait) dependents(yield func(*Party) bool) { w.walkDependents(yield) }
-
-// walkDependents is dependents, and reports whether it yielded them all.
-func (w *Wait) walkDependents(yield func(*Party) bool) (complete bool) {
+// walkDependents visits, once each, the unfinished jobs that may depend on the wait or on p, which is one of its
+// queued jobs or nil. It goes breadth first: the parents of this wait and of p's other waits, then the parents of the
+// waits that await those, and so on. All of a job's waits thus see the same lenders, and any can gather its slots.
+//
+// It stops when visit returns false, and reports whether it visited them all.
+func (w *Wait) walkDependents(p *Party, visit func(*Party) bool) (complete bool) {
 	seen := map[*Party]bool{}
 	waits := append(make([]*Wait, 0, 4), w)
+	if p != nil {
+		waits = p.appendWaiters(waits)
+	}
 	for i := 0; i < len(waits); i++ {
 		for _, job := range waits[i].parents {
 			if job.Finished() {
@@ -25,7 +28,7 @@ func (w *Wait) walkDependents(yield func(*Party) bool) (complete bool) {
 				break
 			}
 			seen[parent] = true
-			if !yield(parent) {
+			if !visit(parent) {
 				return false
 			}
 			if parent.running() {
@@ -46,19 +49,17 @@ func (p *Party) appendWaiters(waits []*Wait) []*Wait {
 	return waits
 }
 
-// lenders yields the running jobs among the wait's dependents.
-func (w *Wait) lenders(yield func(*Party) bool) {
-	for p := range w.dependents {
-		if p.running() && !yield(p) {
-			return
-		}
+// lendersOf yields the running jobs that may lend to p, one of the wait's queued jobs, nearest first.
+func (w *Wait) lendersOf(p *Party) iter.Seq[*Party] {
+	return func(yield func(*Party) bool) {
+		w.walkDependents(p, func(dependent *Party) bool { return !dependent.running() || yield(dependent) })
 	}
 }
 
-// lendersSharesAt yields the shares that the wait's lenders have at a gate.
+// lendersSharesAt yields the shares that the candidate's lenders have at a gate.
 func (w *Wait) lendersSharesAt(g gate) iter.Seq[*share] {
 	return func(yield func(*share) bool) {
-		for lender := range w.lenders {
+		for lender := range w.lendersOf(w.pass.candidate) {
 			if g.covers(lender.job) && !yield(lender.shareAt(g)) {
 				return
 			}

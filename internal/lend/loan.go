@@ -33,6 +33,9 @@ func (p *Party) borrow(w *Wait, offers []offer) {
 		o.share.lendTo(p, o.toGuest)
 	}
 	p.applyLoanTerms()
+	if offers != nil {
+		p.passWaitersLater(w)
+	}
 }
 
 // applyLoanTerms writes the loan into the job's options, where the queues and the policies see it.
@@ -88,7 +91,8 @@ func (p *Party) loseSlot(sh *share) {
 	p.passWaitersLater(nil)
 }
 
-// passWaitersLater is called when a queued job has lost borrowed slots. Other waits than except, which may be nil, may have some for it.
+// passWaitersLater is called when a queued job has gained or lost borrowed slots. Each of its waits but except, which may
+// be nil, has to look again.
 func (p *Party) passWaitersLater(except *Wait) {
 	for w := range p.waiters {
 		if w != except {

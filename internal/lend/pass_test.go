@@ -145,3 +145,23 @@ func TestClosingTheLendersSchedulerDoesNotStrandASlotThatIsCooling(t *testing.T)
 		assert.Equal(t, cooldown+time.Minute+cooldown, w.result(<-borrowers))
 	})
 }
+
+func TestTwoParentsThatAwaitOneJobEachLendItASlot(t *testing.T) {
+	a, b := policy.NewGate(1, 0), policy.NewGate(1, 0)
+	inWorld(t, a, func(w *world) {
+		ctx := w.t.Context()
+		shared := make(chan future, 2)
+		await := func(ctx context.Context) time.Duration {
+			started, err := (<-shared).Await(ctx)
+			assert.NoError(t, err)
+			return started
+		}
+		first, second := w.run(ctx, w.gated, await), w.run(ctx, w.free.Endpoint("b", b), await)
+		needsBoth := w.sleeper(ctx, w.free.Endpoint("both", a, b), time.Second)
+		shared <- needsBoth
+		time.Sleep(time.Minute)
+		shared <- needsBoth
+		assert.Equal(t, time.Minute, w.result(first))
+		assert.Equal(t, time.Minute, w.result(second))
+	})
+}

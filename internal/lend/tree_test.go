@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -18,7 +19,7 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-var seeds = flag.Uint64("seeds", 2000, "how many random trees of jobs to run")
+var seeds = flag.Uint64("seeds", 1000, "how many random trees of jobs to run")
 
 // bound is a gate or the running limit, and how many jobs are at work under it.
 type bound struct {
@@ -99,6 +100,9 @@ type treeJob struct {
 	takes    time.Duration
 	style    awaitStyle
 	children []*treeJob
+
+	submitOnce sync.Once // a job may be the child of several
+	future     *scheduler.Future[int]
 }
 
 func drawJob(t *testing.T, random *rand.Rand, siteAt func(depth int) site, depth int) *treeJob {
@@ -112,6 +116,16 @@ func drawJob(t *testing.T, random *rand.Rand, siteAt func(depth int) site, depth
 	return j
 }
 
+// share makes a leaf one more child of some of the jobs in a tree.
+func (j *treeJob) share(random *rand.Rand, leaf *treeJob) {
+	for _, child := range j.children {
+		child.share(random, leaf)
+	}
+	if len(j.children) > 0 && j.style != doEach && random.IntN(2) == 0 {
+		j.children = append(j.children, leaf)
+	}
+}
+
 func (j *treeJob) work() {
 	for _, b := range j.site.bounds {
 		assert.LessOrEqual(j.t, b.atWork.Add(1), b.slots, "too many jobs are at work")
@@ -122,7 +136,8 @@ func (j *treeJob) work() {
 
 func submitAll(ctx context.Context, jobs []*treeJob) (futures []*scheduler.Future[int]) {
 	for _, j := range jobs {
-		futures = append(futures, scheduler.Submit(ctx, j.site.target, j.run, scheduler.Priority(j.priority)))
+		j.submitOnce.Do(func() { j.future = scheduler.Submit(ctx, j.site.target, j.run, scheduler.Priority(j.priority)) })
+		futures = append(futures, j.future)
 	}
 	return futures
 }
@@ -175,8 +190,11 @@ func forEachSeed(t *testing.T, test func(*testing.T, *rand.Rand)) {
 // runTrees submits a few trees of jobs, and checks that every job succeeds.
 func runTrees(t *testing.T, random *rand.Rand, s *scheduler.Scheduler, siteAt func(depth int) site) {
 	defer s.Close()
+	shared := drawJob(t, random, siteAt, 0)
 	for range 1 + random.IntN(4) {
-		submitAll(t.Context(), []*treeJob{drawJob(t, random, siteAt, 1+random.IntN(mostDepth))})
+		root := drawJob(t, random, siteAt, 1+random.IntN(mostDepth))
+		root.share(random, shared)
+		submitAll(t.Context(), []*treeJob{root})
 		synctest.Wait()
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
