@@ -154,7 +154,8 @@ func jobsAheadAt(record *gateRecord, lendersShares []*share) (ahead []*Party) {
 		// That lender's slot will be offered, once it is idle and has cooled.
 	case len(lendersShares) > 0:
 		// In a deadlock every slot is stuck, so following one is enough. The nearest lender's leads only to jobs
-		// further down. Following others would find cycles among gates in layers, which can never deadlock.
+		// further down. Following others would find cycles among gates in layers, which can never deadlock. A job
+		// that is awaited from two layers can still, rarely, make one.
 		slots = []*slot{lendersShares[0].slot}
 	default:
 		record.recordEverySlot()

@@ -49,7 +49,11 @@ type Scheduler struct {
 }
 
 // RefusedBy must be called when a policy that gives out slots refuses a job. A waiting parent may have one to lend.
-func (s *Scheduler) RefusedBy(m *admit.Meter) { policyGate{m}.record().refused.Raise(s.Lock) }
+func (s *Scheduler) RefusedBy(m *admit.Meter) {
+	if *m.Lending() != nil { // most gates never need a record
+		policyGate{m}.record().refused.Raise(s.Lock)
+	}
+}
 
 // RefusedByLimit is RefusedBy for the running limit.
 func (s *Scheduler) RefusedByLimit() { s.Limit.record().refused.Raise(s.Lock) }

@@ -5,7 +5,7 @@ import "slices"
 // offer is a share through which a slot can be lent now.
 type offer struct {
 	share   *share
-	toGuest bool // its party is not one of the wait's lenders
+	toGuest bool // its party is not one of the candidate's lenders
 }
 
 // findSlotsFor gives the candidate the slots that it lacks and that can be spared. At each of its gates:

@@ -20,7 +20,8 @@ type Party struct {
 	waiterCount int
 	shares      []*share // the slots that it has borrowed, and those of its own that someone has wanted
 
-	// lendersAdded is raised when the job starts or gains one of its first waiters. Either gives it, or the candidates below it, a new lender.
+	// lendersAdded is raised when the job starts or gains one of its first waiters. Either gives it, or the
+	// candidates below it, a new lender.
 	lendersAdded admit.Signal
 
 	loan *loan // nil unless it is queued, and has been moved ahead

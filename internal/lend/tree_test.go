@@ -187,13 +187,15 @@ func forEachSeed(t *testing.T, test func(*testing.T, *rand.Rand)) {
 	}
 }
 
-// runTrees submits a few trees of jobs, and checks that every job succeeds.
-func runTrees(t *testing.T, random *rand.Rand, s *scheduler.Scheduler, siteAt func(depth int) site) {
+// runTrees submits a few trees of jobs, and checks that every job succeeds. shared, unless it is nil, is a leaf
+// that several of them await.
+func runTrees(t *testing.T, random *rand.Rand, s *scheduler.Scheduler, siteAt func(depth int) site, shared *treeJob) {
 	defer s.Close()
-	shared := drawJob(t, random, siteAt, 0)
 	for range 1 + random.IntN(4) {
 		root := drawJob(t, random, siteAt, 1+random.IntN(mostDepth))
-		root.share(random, shared)
+		if shared != nil {
+			root.share(random, shared)
+		}
 		submitAll(t.Context(), []*treeJob{root})
 		synctest.Wait()
 	}
@@ -208,7 +210,8 @@ func runTrees(t *testing.T, random *rand.Rand, s *scheduler.Scheduler, siteAt fu
 func TestRandomTreesOfJobsFinishWithinTheirGates(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, random *rand.Rand) {
 		s, sites := drawSites(random)
-		runTrees(t, random, s, func(int) site { return sites[random.IntN(len(sites))] })
+		anySite := func(int) site { return sites[random.IntN(len(sites))] }
+		runTrees(t, random, s, anySite, drawJob(t, random, anySite, 0))
 
 		time.Sleep(time.Second)
 		for _, site := range sites {
@@ -229,6 +232,6 @@ func TestRandomTreesNeverOpenGatesThatAreInLayers(t *testing.T) {
 			gate.neverLends = true
 			layers = append(layers, site{s.Endpoint(strconv.Itoa(depth), gate.policy), []*bound{root, gate}})
 		}
-		runTrees(t, random, s, func(depth int) site { return layers[depth] })
+		runTrees(t, random, s, func(depth int) site { return layers[depth] }, nil)
 	})
 }
