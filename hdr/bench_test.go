@@ -2,6 +2,7 @@ package hdr_test
 
 import (
 	"net/http"
+	"strconv"
 	"testing"
 
 	"github.com/sluice/sluice/hdr"
@@ -77,4 +78,11 @@ func BenchmarkParse(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAMissingDateCostsNothing(t *testing.T) {
+	h := http.Header{"X-Ratelimit-Remaining": {"5"}, "X-Ratelimit-Reset": {strconv.FormatInt(now.Unix()+60, 10)}}
+	without := testing.AllocsPerRun(100, func() { hdr.Parse(200, h, now) })
+	h.Set("Date", now.UTC().Format(http.TimeFormat))
+	assert.LessOrEqual(t, without, testing.AllocsPerRun(100, func() { hdr.Parse(200, h, now) }))
 }

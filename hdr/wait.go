@@ -102,7 +102,7 @@ func sinceEpoch(d time.Duration) time.Time { return time.Unix(0, int64(d)) }
 func (c *serverClock) until(t time.Time) time.Duration {
 	from := c.now
 	date, ok := parseHTTPDate(c.date)
-	if !ok { // it is in a rarer form, or a proxy has made a list of it
+	if !ok && c.date != "" { // it is in a rarer form, or a proxy has made a list of it
 		date, _, ok = parseDate(firstEntry(c.date))
 	}
 	if ok && date.Unix() != c.now.Unix() {
