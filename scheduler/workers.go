@@ -28,10 +28,6 @@ type workers struct {
 	goroutines sync.WaitGroup
 }
 
-// mostSearching is how many workers may be searching before one leaves. Only one can hold the lock, so more than a
-// few just queue for it. Each keeps its last job's slots meanwhile, and would fill a gate with jobs that are over.
-const mostSearching = 3
-
 // Dispatch sees to it that a job which can start does. Whatever may have let one start ends by
 // calling it, with the lock held.
 func (ws *workers) Dispatch() {
@@ -144,10 +140,6 @@ func runAll(a *attempt) {
 // The lock's latest reading of the clock must be fresh.
 func (ws *workers) nextAttemptLocked() (a *attempt) {
 	s := ws.s
-	if ws.searching.Load() > mostSearching {
-		ws.endSearchLocked()
-		return nil
-	}
 	// This is catchUpLocked, without a second reading of the clock for each job.
 	if s.alarms.FireDue(s.lock.Latest()) {
 		s.lock.Now()
