@@ -30,6 +30,10 @@ type Request struct {
 	// no slot there. If Prepaid is set, it is not charged there at all.
 	Slotless []*Meter
 	Prepaid  bool
+
+	// QueuedAt is the stage at which the work waits, if it is charged at another, as a pool's job is at a
+	// member's. The jobs that wait there then count as waiting for every meter on the path.
+	QueuedAt *Stage
 }
 
 // NewRequest returns the request of a job with no options.
@@ -38,6 +42,7 @@ func NewRequest() Request { return Request{LastCall: quota.Forever} }
 // Permit carries one piece of work through Check, Take and End. It can then be opened again.
 type Permit struct {
 	stage    *Stage
+	queuedAt *Stage
 	timing   Timing
 	slotless []*Meter
 	prepaid  bool
@@ -64,6 +69,7 @@ func (p *Permit) Open(stage *Stage, r *Request) {
 		p.claim.Costs = nil
 		p.claim.Slotless = false
 		p.slotless = nil
+		p.queuedAt = nil
 	}
 	p.claim.Cost = 1
 	p.claim.LastCall = quota.Forever
@@ -74,7 +80,8 @@ func (p *Permit) Open(stage *Stage, r *Request) {
 	}
 	p.claim.LastCall = r.LastCall
 	p.timing = r.Timing
-	if r.Costs != nil || r.Slotless != nil {
+	if r.Costs != nil || r.Slotless != nil || r.QueuedAt != nil {
+		p.queuedAt = r.QueuedAt
 		p.claim.Costs = r.Costs
 		p.slotless = r.Slotless
 		p.prepaid = r.Prepaid
@@ -84,6 +91,14 @@ func (p *Permit) Open(stage *Stage, r *Request) {
 
 // Started returns when the permit was charged.
 func (p *Permit) Started() quota.Instant { return p.claim.Start }
+
+// waitingAt returns how many jobs wait for the meters of a stage on the permit's path.
+func (p *Permit) waitingAt(s *Stage) int {
+	if p.queuedAt != nil {
+		return int(max(s.Waiting, p.queuedAt.Waiting))
+	}
+	return int(s.Waiting)
+}
 
 // aimAt sets the claim up for one link, and reports whether the work is charged there.
 func (p *Permit) aimAt(l Link) (charged bool) {
@@ -144,7 +159,7 @@ func (p *Permit) verdictOf(now quota.Instant, s *Stage, l Link) quota.Verdict {
 			return quota.Verdict{Answer: quota.Never, Err: err}
 		}
 	}
-	p.claim.Waiting = int(s.Waiting)
+	p.claim.Waiting = p.waitingAt(s)
 	return l.Meter.Rule.Check(now, &p.claim)
 }
 
@@ -162,7 +177,7 @@ func (p *Permit) Take(now quota.Instant) (fault error) {
 	p.marks = p.marks[:0]
 	p.stated = p.stated[:0]
 	for s := p.stage; s != nil; s = s.Parent {
-		c.Waiting = int(s.Waiting)
+		c.Waiting = p.waitingAt(s)
 		for _, l := range s.links {
 			if !p.aimAt(l) {
 				continue
@@ -196,7 +211,7 @@ type charge struct {
 func (p *Permit) charges(yield func(charge) bool) {
 	mark := 0
 	for s := p.stage; s != nil; s = s.Parent {
-		p.claim.Waiting = int(s.Waiting)
+		p.claim.Waiting = p.waitingAt(s)
 		for _, l := range s.links {
 			if !p.aimAt(l) {
 				continue
@@ -236,7 +251,7 @@ func (p *Permit) End(now quota.Instant) {
 	// This loop is that of charges, written out because every job pays for it.
 	mark := 0
 	for s := p.stage; s != nil; s = s.Parent {
-		p.claim.Waiting = int(s.Waiting)
+		p.claim.Waiting = p.waitingAt(s)
 		for _, l := range s.links {
 			if !p.aimAt(l) {
 				continue

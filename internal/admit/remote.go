@@ -71,7 +71,7 @@ func (p *Permit) Stay(now quota.Instant, hold *Refusal) {
 // startable returns how many jobs like this one its path has room for: at least 1, and no more
 // than most. Jobs in other queues do not count, since their own policies may hold them.
 func (p *Permit) startable(now quota.Instant, most int64) int64 {
-	jobs := min(most, int64(p.stage.Waiting))
+	jobs := min(most, int64(p.waitingAt(p.stage)))
 	for c := range p.charges {
 		if jobs <= 1 {
 			break

@@ -105,6 +105,14 @@ func (s *Stage) Has(m *Meter) bool {
 	return ok
 }
 
+// Passes reports whether other is on the path from s.
+func (s *Stage) Passes(other *Stage) bool {
+	for s != nil && s != other {
+		s = s.Parent
+	}
+	return s != nil
+}
+
 // Links returns the stage's own meters.
 func (s *Stage) Links() []Link { return s.links }
 

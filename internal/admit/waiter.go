@@ -88,6 +88,13 @@ func (w *Waiter) Wait(r *Refusal, rank int64) (watchesTime bool) {
 	return watchesTime
 }
 
+// WaitAside is Wait for a queue that waits for several meters at once, and may go on by another than this one.
+// Nobody's turn depends on it, and it always watches the time itself.
+func (w *Waiter) WaitAside(r Refusal) {
+	r.byCostAlone = false
+	w.Wait(&r, 0)
+}
+
 // noteStanding is called for each waiter that joins byCost.
 func (m *Meter) noteStanding(s standing) {
 	ws := m.waiters
