@@ -67,10 +67,13 @@ func (r *Reservation) Settle(unit string, n int64) error {
 }
 
 // Release ends the work.
-func (r *Reservation) Release() {
+func (r *Reservation) Release() { r.Finish(nil) }
+
+// Finish is Release with the work's outcome, for policies that learn from failures.
+func (r *Reservation) Finish(err error) {
 	r.whileHeld(func(now quota.Instant) {
 		r.released = true
-		r.permit.End(now)
+		r.permit.EndWith(now, err)
 	})
 }
 

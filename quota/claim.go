@@ -86,6 +86,12 @@ const (
 type Event struct {
 	Kind EventKind
 
+	// Err is why the work failed, when Kind is Ended, or nil if it did not. It wraps what the job
+	// returned or what was passed to a reservation's Finish. It matches [context.DeadlineExceeded]
+	// if the job ran out of time, and [context.Canceled] if the work was called off, which says
+	// nothing of the server.
+	Err error
+
 	// Actual is the real cost, when Kind is Settled. Change is how far that
 	// moves the claim's Cost: negative for a refund, 0 for another unit.
 	Actual Cost

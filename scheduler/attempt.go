@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -142,10 +143,14 @@ func (a *attempt) finish(err error, retry bool, then afterwards) (next *attempt)
 	if then == takeNext { // before the lock, so that no worker is started in place of one that is waiting for it
 		s.workers.searching.Add(1)
 	}
+	failure := err
+	if err != nil {
+		failure = a.withContextError(err)
+	}
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
 	now := s.lock.Now()
-	a.permit.End(now)
+	a.permit.EndWith(now, failure)
 	a.releaseLocked()
 	if retry && s.state != closed && j.ctx.Err() == nil {
 		j.backOffLocked(now, err)
@@ -157,6 +162,16 @@ func (a *attempt) finish(err error, retry bool, then afterwards) (next *attempt)
 		return nil
 	}
 	return s.workers.nextAttemptLocked()
+}
+
+// withContextError returns a job's error as its policies get it. They must be able to tell a timeout
+// or a cancellation from other failures, and many clients' errors do not wrap their context's.
+func (a *attempt) withContextError(err error) error {
+	ended := a.ctx.Err()
+	if ended == nil {
+		return err
+	}
+	return errors.Join(err, ended)
 }
 
 // releaseLocked takes an attempt whose permit has ended out of use. The caller must move the job on

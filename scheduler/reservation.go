@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -68,17 +69,23 @@ func (r *Reservation) Settle(unit string, n int64) error {
 // Release ends the request and frees its slots.
 func (r *Reservation) Release() { r.Finish(nil) }
 
-// Finish is Release with the request's outcome. If err is not nil, statistics and
+// Finish is Release with the request's outcome. If err is not nil, policies, statistics and
 // observers count the request as failed with it.
 func (r *Reservation) Finish(err error) {
 	r.s.lock.Lock()
 	defer r.s.lock.UnlockOrCrash()
-	r.releaseLocked(func(j *job) { j.resolveLocked(err) })
+	r.endLocked(err, func(j *job) { j.resolveLocked(err) })
 	r.s.workers.Dispatch()
 }
 
-// releaseLocked ends the request, unless it has been released. conclude must finish its own job.
-func (r *Reservation) releaseLocked(conclude func(*job)) {
+// errRetried is what policies hear of a request that ends in Retry, which is given no error.
+var errRetried = errors.New("the request failed, and is being retried")
+
+// releaseLocked is endLocked for a request that is to be retried.
+func (r *Reservation) releaseLocked(conclude func(*job)) { r.endLocked(errRetried, conclude) }
+
+// endLocked ends the request with err, unless it has been released. conclude must finish its own job.
+func (r *Reservation) endLocked(err error, conclude func(*job)) {
 	now := r.s.lock.Now()
 	for a := range r.payersLocked {
 		j := a.job
@@ -86,7 +93,7 @@ func (r *Reservation) releaseLocked(conclude func(*job)) {
 			a.permit.Progress(now, quota.Lost)
 			continue
 		}
-		a.permit.End(now)
+		a.permit.EndWith(now, err)
 		a.releaseLocked()
 		if j == &r.own.job {
 			conclude(j)

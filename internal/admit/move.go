@@ -43,7 +43,9 @@ func (p *Permit) leave(now quota.Instant, c charge) {
 	p.tell(now, c, refund)
 
 	p.claim.Cost = 0
-	p.tell(now, c, endedEvent)
+	ended := p.newEvent(quota.Ended)
+	ended.Err = errWithdrawn
+	p.tell(now, c, ended)
 	p.claim.Cost = cost
 	c.Meter.endRunning()
 }

@@ -243,8 +243,16 @@ func (p *Permit) tell(now quota.Instant, c charge, e *quota.Event) {
 
 var endedEvent = &quota.Event{Kind: quota.Ended}
 
-// End tells the path that the work is over.
-func (p *Permit) End(now quota.Instant) {
+// End tells the path that the work is over, and has not failed.
+func (p *Permit) End(now quota.Instant) { p.EndWith(now, nil) }
+
+// EndWith tells the path that the work is over. err is as in quota.Event.
+func (p *Permit) EndWith(now quota.Instant, err error) {
+	e := endedEvent
+	if err != nil {
+		e = p.newEvent(quota.Ended)
+		e.Err = err
+	}
 	for p.stalls > 0 {
 		p.Unstall()
 	}
@@ -264,10 +272,13 @@ func (p *Permit) End(now quota.Instant) {
 				p.claim.Mark = p.marks[mark]
 				mark++
 			}
-			if m.Rule.Update(now, &p.claim, endedEvent) {
+			if m.Rule.Update(now, &p.claim, e) {
 				m.Wake()
 			}
 			m.endRunning()
 		}
+	}
+	if err != nil {
+		e.Err = nil // a permit that is kept for reuse must not keep the error alive
 	}
 }

@@ -1,6 +1,8 @@
 package admit
 
 import (
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/quota"
@@ -80,11 +82,14 @@ func (p *Permit) Settle(now quota.Instant, actual quota.Cost) {
 	p.varies = true
 }
 
+// errWithdrawn ends work that was charged to a meter and then did not happen there.
+var errWithdrawn = fmt.Errorf("the work was withdrawn: %w", context.Canceled)
+
 // Void refunds everything and ends the permit, for work that never happened.
 func (p *Permit) Void(now quota.Instant) {
 	for _, cost := range WithCost(slices.Clone(p.claim.Costs), quota.Cost{Unit: quota.Requests}) {
 		p.Settle(now, quota.Cost{Unit: cost.Unit})
 	}
 	p.stated = p.stated[:0] // work that never happened says nothing of what work costs
-	p.End(now)
+	p.EndWith(now, errWithdrawn)
 }
