@@ -61,6 +61,7 @@ func (c *caller) inLine() bool { return c.index != 0 }
 func (c *caller) Index() *list.Index         { return &c.index }
 func (c *caller) Node() *fairq.Node[*caller] { return &c.line.root }
 func (c *caller) Options() *fairq.Options    { return &c.options }
+func (c *caller) Pool() *fairq.Pool[*caller] { return nil }
 
 func (line *callerLine) init(lock *admit.Lock) {
 	line.lock = lock
@@ -161,7 +162,7 @@ func (line *callerLine) Dispatch() {
 		if c == nil {
 			break
 		}
-		fairq.Open(c.permit, c)
+		fairq.OpenAt(c.permit, c, c.Node())
 		err := take(c.permit, &c.options.Request, line.lock.Latest())
 		line.queues.Served(c)
 		line.leave(c, err)

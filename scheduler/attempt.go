@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/internal/jobctx"
 	"github.com/sluice/sluice/internal/list"
+	"github.com/sluice/sluice/quota"
 )
 
 // attempt is what a job has only while it is running. Attempts are reused.
@@ -69,10 +70,17 @@ func (j *job) attemptLocked() *attempt { return j.node.s.running.attempts[j.inde
 // startLocked charges a job that the queues have just found free to start. It returns nil if a
 // user's rule panicked, which fails the job.
 func (j *job) startLocked() *attempt {
-	s := j.node.s
+	switch o := j.options; {
+	case o == nil:
+	case o.batcher != nil:
+		return startBatchLocked(j)
+	case o.pool != nil:
+		j.moveToMemberLocked(j.chooseMemberLocked())
+	}
+	s, site := j.node.s, j.siteLocked()
 	now := s.lock.Latest()
 	a := s.running.spareLocked()
-	fairq.Open(&a.permit, j)
+	fairq.OpenAt(&a.permit, j, &site.Node)
 	fault := a.permit.Take(now)
 	if j.phase == queued { // Do and Reserve skip the queue if it is empty
 		s.queues.Served(j)
@@ -89,7 +97,7 @@ func (j *job) startLocked() *attempt {
 	if a.hasPlace {
 		s.lending.Limit.Take()
 	}
-	for n := range j.node.path {
+	for n := range site.path {
 		n.running++
 	}
 	a.ctx = &j.ctx
@@ -128,7 +136,7 @@ func (a *attempt) run(then afterwards) (next *attempt) {
 	retry := false
 	panicked := admit.Try(func() {
 		err = j.task.run(a.ctx)
-		retry = j.options != nil && j.options.wantsRetry(err, a.throttled.Load())
+		retry = j.options != nil && j.options.retry.wants(j.options.attempts, err, a.throttled.Load())
 	})
 	exited = false
 	if panicked != nil {
@@ -152,16 +160,21 @@ func (a *attempt) finish(err error, retry bool, then afterwards) (next *attempt)
 	now := s.lock.Now()
 	a.permit.EndWith(now, failure)
 	a.releaseLocked()
-	if retry && s.state != closed && j.ctx.Err() == nil {
-		j.backOffLocked(now, err)
-	} else {
-		j.resolveLocked(err)
-	}
+	j.endAttemptLocked(now, err, retry)
 	if then == takeNone {
 		s.workers.Dispatch()
 		return nil
 	}
 	return s.workers.nextAttemptLocked()
+}
+
+// endAttemptLocked moves on a job whose attempt is over, to its backoff or to its result.
+func (j *job) endAttemptLocked(now quota.Instant, err error, retry bool) {
+	if retry && j.node.s.state != closed && j.ctx.Err() == nil {
+		j.backOffLocked(now, err)
+	} else {
+		j.resolveLocked(err)
+	}
 }
 
 // withContextError returns a job's error as its policies get it. They must be able to tell a timeout
@@ -179,8 +192,11 @@ func (a *attempt) withContextError(err error) error {
 func (a *attempt) releaseLocked() {
 	j := a.job
 	s := j.node.s
-	for n := range j.node.path {
+	for n := range j.siteLocked().path {
 		n.running--
+	}
+	if j.options != nil && j.options.member != nil {
+		j.options.member.Ran(s.lock.Latest().Sub(a.permit.Started()))
 	}
 	if a.ctx != &j.ctx {
 		s.alarms.Clear(j)

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/policy"
 )
 
-// Target is where a job is submitted: a [*Scheduler], an [*Endpoint], a [*Movable], or what
-// [Keyed.For] or [Nested.For] returns.
+// Target is where a job is submitted: a [*Scheduler], an [*Endpoint], a [*Pool], a [*Movable],
+// or what [Keyed.For] or [Nested.For] returns.
 type Target interface {
 	scheduler() *Scheduler
 
@@ -49,6 +49,7 @@ func (e *Endpoint) Endpoint(name string, ps ...policy.Policy) *Endpoint {
 		must(len(ps) == 0, "Endpoint %q: it exists, so it cannot be given policies again", name)
 		return existing
 	}
+	must(e.node.childLocked(name) == nil, "Endpoint %q: the name belongs to a pool", name)
 	e.adoptLocked(child)
 	return child
 }

@@ -58,14 +58,14 @@ func withAttempt(ctx context.Context, f func(*attempt, quota.Instant)) {
 
 // settleLocked replaces the attempt's estimate in one unit with the real cost.
 func (a *attempt) settleLocked(now quota.Instant, cost quota.Cost) {
-	n := a.job.node
+	n := a.job.siteLocked()
 	a.permit.Settle(now, cost)
 	n.s.queues.Charged(&n.Node)
 }
 
 // observeLocked passes a server's report to the attempt's policies.
 func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
-	n := a.job.node
+	n := a.job.siteLocked()
 	s := n.s
 	a.permit.Observe(now, s.clock.Now(), report, s.maxPause)
 	a.throttled.Store(report.Throttled)
@@ -76,8 +76,11 @@ func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
 }
 
 func (j *job) countRefusalLocked() {
-	for n := range j.node.path {
+	for n := range j.siteLocked().path {
 		n.totals.refused++
 	}
 	j.emitLocked(Refused, nil)
+	if j.options != nil && j.options.asBatch != nil {
+		j.options.asBatch.emitLocked(Refused)
+	}
 }

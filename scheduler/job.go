@@ -21,7 +21,8 @@ import (
 //	               ^         |
 //	               +-- backingOff
 //
-// It can skip the queue if nobody waits, and it can finish from any phase.
+// It can skip the queue if nobody waits, and it can finish from any phase. A batcher's item is carried by a
+// batch, in place of running.
 type job struct {
 	ctx     jobctx.Context[*job]
 	outcome atomic.Pointer[outcome] // nil until the job has finished or is waited for
@@ -29,7 +30,7 @@ type job struct {
 	// task is the func for a worker to run. It is nil for a reservation, whose caller does the work.
 	task task
 
-	// node is set when the job is accepted. Only Move changes it, and only for a reservation.
+	// node is where it waits. It is set when the job is accepted. Only Move changes it, and only for a reservation.
 	node    *node
 	options *jobOptions // nil for most jobs
 
@@ -43,6 +44,7 @@ const (
 	accepted phase = iota
 	queued
 	running
+	carried
 	backingOff
 	finished
 )
@@ -79,16 +81,43 @@ func (j *job) Finished() bool {
 	return o != nil && o.final
 }
 
+// siteLocked returns the node at which the job is charged, pinned and counted. That is its own, except from the start of
+// an attempt on a pool's member, and for a batch, which runs at its batcher's target.
+func (j *job) siteLocked() *node {
+	if j.options != nil && j.options.site != nil {
+		return j.options.site
+	}
+	return j.node
+}
+
+// moveToSiteLocked makes another node the site of a job that has options.
+func (j *job) moveToSiteLocked(to *node) {
+	from := j.siteLocked()
+	j.options.site = to
+	to.pinLocked()
+	from.unpinLocked()
+}
+
+func (j *job) moveToMemberLocked(m *member) {
+	j.options.member = m
+	j.moveToSiteLocked(m.node)
+}
+
 // enqueueLocked puts a job into its node's queue. A job that is hopeless fails before this returns.
 func (j *job) enqueueLocked() {
 	s := j.node.s
 	j.phase = queued
 	s.room.waiting++
-	if o := j.options; o != nil && o.StartBy != quota.Forever {
+	o := j.options
+	if o != nil && o.StartBy != quota.Forever {
 		s.alarms.Set(j, o.StartBy)
 	}
 	j.partyLocked().Queued()
-	s.queues.Push(j)
+	if o != nil && o.batcher != nil {
+		o.batcher.pushLocked(j)
+	} else {
+		s.queues.Push(j)
+	}
 }
 
 // stopWaitingLocked undoes what queued jobs and those in backoff have in common.
@@ -102,7 +131,7 @@ func (j *job) stopWaitingLocked() {
 	s.room.letNextInLocked()
 }
 
-// failLocked fails a job if it is queued or in backoff. The caller must then dispatch, since the job
+// failLocked fails a job if it is queued, carried or in backoff. The caller must then dispatch, since the job
 // may have been holding up others.
 func (j *job) failLocked(err error) {
 	queues := j.node.s.queues
@@ -111,9 +140,17 @@ func (j *job) failLocked(err error) {
 		err = queues.Explain(j, err)
 		queues.Remove(j)
 	case backingOff:
+	case carried:
+		j.leaveBatchLocked(err)
+		return
 	default:
 		return
 	}
+	j.giveUpLocked(err)
+}
+
+// giveUpLocked fails a waiting job that is in no queue.
+func (j *job) giveUpLocked(err error) {
 	j.stopWaitingLocked()
 	j.resolveLocked(j.withLastError(err))
 }
@@ -132,7 +169,7 @@ func (ws waitingJobs) Waiting() int { return ws.s.room.waiting }
 
 // Queued implements [jobctx.WatchOwner].
 func (ws waitingJobs) Queued() []*jobctx.Context[*job] {
-	jobs := ws.s.queues.Jobs()
+	jobs := ws.s.root.node.Jobs()
 	contexts := make([]*jobctx.Context[*job], len(jobs))
 	for i, j := range jobs {
 		contexts[i] = &j.ctx
@@ -151,7 +188,11 @@ func (ws waitingJobs) Ended(jobs []*job, err error) {
 
 // resolveLocked gives its result to a job that is neither waiting nor running.
 func (j *job) resolveLocked(err error) {
-	for n := range j.node.path {
+	if j.options != nil && j.options.asBatch != nil { // its items are counted instead
+		j.retireLocked(err)
+		return
+	}
+	for n := range j.siteLocked().path {
 		if err == nil {
 			n.totals.succeeded++
 		} else {
@@ -170,7 +211,7 @@ func (j *job) retireLocked(err error) {
 		j.task.discardFunc()
 	}
 	j.publishLocked(err)
-	j.node.unpinLocked()
+	j.siteLocked().unpinLocked()
 }
 
 // Alarm implements [alarm.Owner].

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -39,10 +40,24 @@ type lendJob struct{ *job }
 func (j lendJob) Scheduler() *lend.Scheduler { return &j.node.s.lending }
 func (j lendJob) Queued() bool               { return j.phase == queued }
 func (j lendJob) Running() bool              { return j.phase == running }
-func (j lendJob) Stage() *admit.Stage        { return &j.node.Stage }
+func (j lendJob) Stage() *admit.Stage        { return &j.site().Stage }
+
+// site returns the node at whose gates the job has slots, or needs them.
+func (j lendJob) site() *node {
+	if j.phase == queued && j.options != nil && j.options.borrowsAt != nil {
+		return j.options.borrowsAt
+	}
+	return j.siteLocked()
+}
+
+func (j lendJob) ChooseStage(lenders iter.Seq[*admit.Stage]) {
+	if o := j.options; o != nil && o.pool != nil {
+		o.borrowsAt = j.lendingSiteLocked(lenders)
+	}
+}
 
 func (j lendJob) KeyFamily(m *admit.Meter) *lend.Family {
-	for n := range j.node.path {
+	for n := range j.site().path {
 		isOwn := slices.ContainsFunc(n.Links(), func(l admit.Link) bool { return l.Meter == m })
 		if isOwn && n.kind == keyNode {
 			return &n.parent.children.gates
@@ -55,15 +70,21 @@ func (j lendJob) Party() *lend.Party {
 	o := j.waitersLocked()
 	if o.party == nil {
 		o.party = lend.NewParty(j)
+		if j.phase == carried {
+			o.party.CarriedBy(lendJob{&j.options.carriedBy.job}.Party(), false)
+		}
 	}
 	return o.party
 }
 
-func (j lendJob) LacksSlot(m *admit.Meter) bool { return j.node.s.queues.LacksSlot(j.job, m) }
-func (j lendJob) MayJumpAhead() bool            { return j.node.s.queues.MayJumpAhead(j.job) }
+func (j lendJob) MayJumpAhead() bool { return j.node.s.queues.MayJumpAhead(j.job) }
+
+func (j lendJob) LacksSlot(m *admit.Meter) bool {
+	return j.node.s.queues.LacksSlot(j.job, &j.site().Node, m)
+}
 
 func (j lendJob) ReadyAt(slotless []*admit.Meter) (quota.Instant, *admit.Signal) {
-	return j.node.s.queues.ReadyAt(j.job, slotless)
+	return j.node.s.queues.ReadyAt(j.job, &j.site().Node, slotless)
 }
 
 func (j lendJob) Rank() int64 {
@@ -73,13 +94,7 @@ func (j lendJob) Rank() int64 {
 	return j.options.Rank
 }
 
-func (j lendJob) Options() *fairq.Options {
-	if j.options == nil {
-		j.options = &jobOptions{Options: fairq.NewOptions()}
-		j.options.Arrival = j.node.s.queues.NextArrival()
-	}
-	return &j.options.Options
-}
+func (j lendJob) Options() *fairq.Options { return &j.ensureOptionsLocked(j.node.s).Options }
 
 // Requeue puts off the dispatch, since the queues may be in the middle of one.
 func (j lendJob) Requeue() {

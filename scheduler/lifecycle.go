@@ -61,6 +61,8 @@ func (s *Scheduler) awaitIdle(ctx context.Context, state lifecycle) error {
 	if state > s.state {
 		s.state = state
 		s.room.letAllInLocked()
+		s.queues.Reconsider() // batches stop filling
+		s.workers.Dispatch()
 	}
 	if s.enclosingLocked(ctx) != nil {
 		return ErrDeadlock
@@ -110,7 +112,7 @@ func (s *Scheduler) Close() error {
 			s.alarms.Clear(owner)
 		}
 	}
-	waitingJobs{s}.Ended(s.queues.Jobs(), ErrClosed)
+	waitingJobs{s}.Ended(s.root.node.Jobs(), ErrClosed)
 	for _, a := range s.running.allLocked() {
 		a.job.ctx.Cancel(ErrClosed)
 	}

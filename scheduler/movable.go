@@ -109,7 +109,7 @@ func onCancelLocked(to Target, interrupt func(error)) error {
 // came, except that a retry keeps its age. Those that are under way are refunded by the
 // policies that they leave and charged to the ones that they join, whether or not those
 // have room; their answers go there. If to is a key that cannot be built, they all stay
-// where they are for this attempt.
+// where they are for this attempt. If it is a pool, those that are under way do.
 func Move(to Target, ms ...*Movable) {
 	s := to.scheduler()
 	for _, m := range ms {
@@ -135,6 +135,7 @@ func Move(to Target, ms ...*Movable) {
 		movedAgain := m.to != to // while the key was being built
 		switch j := m.job; {
 		case movedAgain, !m.atNodeLocked(), j.node == n:
+		case j.phase == running && n.poolLocked() != nil: // no member has been chosen for it
 		case j.phase == running:
 			j.moveRunningLocked(n)
 		default:
@@ -146,6 +147,7 @@ func Move(to Target, ms ...*Movable) {
 		if j.phase == queued { // it may have been given twice, and have failed on arriving
 			s.queues.Remove(j)
 			j.repinLocked(n)
+			j.notePoolLocked(n)
 			s.queues.Push(j)
 		}
 	}
@@ -159,7 +161,7 @@ func (m *Movable) atNodeLocked() bool {
 
 func (j *job) moveRunningLocked(to *node) {
 	j.attemptLocked().permit.Move(to.s.lock.Now(), &to.Stage)
-	for n := range j.node.path {
+	for n := range j.siteLocked().path {
 		n.running--
 	}
 	j.repinLocked(to)
@@ -170,8 +172,6 @@ func (j *job) moveRunningLocked(to *node) {
 
 // repinLocked makes another node the job's.
 func (j *job) repinLocked(to *node) {
-	from := j.node
+	j.moveToSiteLocked(to)
 	j.node = to
-	to.pinLocked()
-	from.unpinLocked()
 }

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"iter"
+	"runtime"
 	"slices"
 	"time"
 
@@ -48,7 +50,13 @@ type children struct {
 	byName   list.Map[string, *node]
 	building list.Map[string, *keyBuild] // the keys whose builder is running
 	gates    lend.Family                 // of the keys
+
+	pool *pool // if the node is a pool's, or a batcher's on a pool
+	kept int   // how many need the node to stay in the tree, though they have no job at it
 }
+
+// isBatchers reports whether n is the set of a target's batchers.
+func (n *node) isBatchers() bool { return n.kind == setNode && n.name == batchersName }
 
 // path yields n and the nodes above it.
 func (n *node) path(yield func(*node) bool) {
@@ -119,6 +127,16 @@ func (n *node) unpinLocked() {
 	}
 }
 
+// keepLocked keeps n in the tree until releaseLocked, without counting as a job.
+func (n *node) keepLocked() { n.ensureChildrenLocked().kept++ }
+
+func (n *node) releaseLocked() {
+	n.children.kept--
+	if n.transient && n.pins == 0 {
+		n.planEvictionLocked()
+	}
+}
+
 // leastIdleTime is how long an idle key is kept at least, so that a busy one is not rebuilt between
 // its jobs.
 const leastIdleTime = time.Second
@@ -140,7 +158,7 @@ func (n *node) Alarm() *alarm.Alarm { return &n.eviction }
 // are left idle and childless. Otherwise it sets the time to look again. A node that is busy needs no
 // alarm, since it gets one when it becomes idle.
 func (n *node) Wake(now quota.Instant) {
-	for n.transient && n.pins == 0 && (n.children == nil || n.children.byName.Len() == 0) {
+	for n.transient && n.pins == 0 && (n.children == nil || n.children.byName.Len()+n.children.kept == 0) {
 		wait := n.Recovery(now)
 		if n.usedSinceAlarm {
 			wait = max(wait, leastIdleTime)
@@ -154,5 +172,48 @@ func (n *node) Wake(now quota.Instant) {
 		n.Leave()
 		n.parent.children.byName.Delete(n.name)
 		n = n.parent
+	}
+}
+
+// stepsPerHold is how many nodes a walk visits each time that it holds the scheduler's
+// lock. It bounds how long a walk of a million keys can delay a job.
+const stepsPerHold = 256
+
+// treeWalk is how Save, Restore and Stats visit the tree. It releases the scheduler's lock
+// now and then, so that jobs go on meanwhile. It meets every node that stays in the tree
+// throughout. It may meet a key twice if the key is dropped and made again.
+type treeWalk struct {
+	s     *Scheduler
+	steps int
+}
+
+// stepLocked counts one node's worth of work, and may release the lock for a moment.
+func (t *treeWalk) stepLocked() {
+	t.steps++
+	if t.steps%stepsPerHold == 0 {
+		t.unlocked(runtime.Gosched)
+	}
+}
+
+// unlocked releases the lock while it calls f.
+func (t *treeWalk) unlocked(f func()) {
+	t.s.lock.Unlock()
+	defer t.s.lock.Lock()
+	f()
+}
+
+// childrenLocked yields the children of n, and takes a step after each. Go lets a map
+// change between the iterations of a loop over it, so releasing the lock there is safe.
+func (t *treeWalk) childrenLocked(n *node) iter.Seq[*node] {
+	return func(yield func(*node) bool) {
+		if n.children == nil {
+			return
+		}
+		for _, child := range n.children.byName.All {
+			if !yield(child) {
+				return
+			}
+			t.stepLocked()
+		}
 	}
 }

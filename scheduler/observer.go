@@ -159,13 +159,16 @@ func (j *job) recordLocked(kind EventKind, err error) {
 		at = h.submitted
 		h.beginWait(at)
 	case kind == Started:
-		at = j.attemptLocked().permit.Started()
+		at = s.lock.Latest()
+		if j.phase == running {
+			at = j.attemptLocked().permit.Started()
+		}
 		h.started = at
 	default:
 		at = s.lock.Now()
 	}
 	record := eventRecord{
-		kind: kind, attempt: o.attempts, job: o.Arrival, ctx: h.ctx, node: j.node, err: err,
+		kind: kind, attempt: o.attempts, job: o.Arrival, ctx: h.ctx, node: j.siteLocked(), err: err,
 		at: at, submitted: h.submitted, queued: h.queued, started: h.started,
 	}
 	for _, f := range s.feeds {
@@ -192,9 +195,11 @@ func (r *eventRecord) event(dropped int) Event {
 	const usualDepth = 4 // the names of a path this short stay on the stack
 	names := make([]string, 0, usualDepth)
 	for n := r.node; n.parent != nil; n = n.parent {
-		if n.kind == keyNode {
+		switch {
+		case n.isBatchers(), n.parent.isBatchers(): // an item is reported at its batcher's target
+		case n.kind == keyNode:
 			e.Keys = append(e.Keys, n.name)
-		} else {
+		default:
 			names = append(names, n.name)
 		}
 	}

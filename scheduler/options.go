@@ -77,6 +77,26 @@ type jobOptions struct {
 	lastErr  error       // of the latest attempt, while another is due
 	alarm    alarm.Alarm // for the queue timeout, the run timeout or the backoff, by the job's phase
 	history  *jobHistory // nil unless the job is observed
+
+	site *node // see siteLocked
+
+	pool      *pool   // nil unless the job waits for one
+	member    *member // on which its latest attempt started
+	borrowsAt *node   // the member at whose gates it borrows slots while it waits, or nil
+
+	batcher   *batcher // nil unless the job is an item
+	carriedBy *batch   // while it is carried, with its place there
+	seat      int32
+	asBatch   *batch // nil unless the job is a batch
+}
+
+// ensureOptionsLocked returns the options of a job of s, and gives it the defaults if it has none.
+func (j *job) ensureOptionsLocked(s *Scheduler) *jobOptions {
+	if j.options == nil {
+		j.options = &jobOptions{Options: fairq.NewOptions()}
+		j.options.Arrival = s.queues.NextArrival()
+	}
+	return j.options
 }
 
 func (o *jobOptions) init(opts []JobOption) error {

@@ -38,7 +38,7 @@ func (r *Reservation) Observe(report quota.Report) (pause time.Duration) {
 		if parent := r.parentAttemptLocked(); parent != nil {
 			parent.throttled.Store(report.Throttled) // so that the job's Retry sees the refusal
 		}
-		pause = max(a.job.node.PausedUntil().Sub(now), 0)
+		pause = max(a.job.siteLocked().PausedUntil().Sub(now), 0)
 	})
 	return pause
 }

@@ -174,7 +174,7 @@ func (r *Reservation) chargeParentLocked(ctx context.Context, to Target) error {
 	if err := onCancelLocked(to, surcharge.job.withdrawLocked); err != nil {
 		return err
 	}
-	return surcharge.awaitAdmissionLocked(ctx, pinnedNode{parent.node})
+	return surcharge.awaitAdmissionLocked(ctx, pinnedNode{parent.siteLocked()})
 }
 
 // refundParentLocked undoes chargeParentLocked, for a request that was never admitted.

@@ -65,6 +65,7 @@ func (s *Scheduler) Restore(r io.Reader) error {
 	walk.eachLocked(&s.root.node, saved.Root, func(n *node, path saved.Path) {
 		book.Restore(path, &n.Stage, s.maxPause)
 		s.queues.Recheck(&n.Node) // what it waits for, or saves capacity for, may have changed
+		s.queues.Reconsider()
 		s.workers.Dispatch()
 	})
 	s.restored.dropEmptyLocked()

@@ -56,17 +56,17 @@ func (p *RetryPolicy) delay(attempts int32) time.Duration {
 	return quota.Jitter(wait)
 }
 
-// wantsRetry reports whether an attempt should be followed by another. It runs a user's code, so
-// it is called without the lock.
-func (o *jobOptions) wantsRetry(err error, throttled bool) bool {
+// wants reports whether the last of some attempts should be followed by another. p may be nil. It runs
+// a user's code, so it is called without the lock.
+func (p *RetryPolicy) wants(attempts int32, err error, throttled bool) bool {
 	succeeded := err == nil && !throttled
 	switch {
-	case o.retry == nil, succeeded, int(o.attempts) >= o.retry.Attempts:
+	case p == nil, succeeded, int(attempts) >= p.Attempts:
 		return false
-	case o.retry.If == nil:
+	case p.If == nil:
 		return throttled
 	}
-	return o.retry.If(err, throttled)
+	return p.If(err, throttled)
 }
 
 // backOffLocked has a job whose attempt failed with err wait to be queued again. If the job's
@@ -84,6 +84,9 @@ func (j *job) backOffLocked(now quota.Instant, err error) {
 		return
 	}
 	j.countRetryLocked(err)
+	if o.site != nil {
+		j.moveToSiteLocked(j.node)
+	}
 	j.phase = backingOff
 	s.room.waiting++
 	s.contexts.Add(&j.ctx, false)
@@ -98,7 +101,7 @@ func (j *job) endBackoffLocked(now quota.Instant) {
 }
 
 func (j *job) countRetryLocked(err error) {
-	for n := range j.node.path {
+	for n := range j.siteLocked().path {
 		n.totals.retried++
 	}
 	j.emitLocked(Retrying, err)

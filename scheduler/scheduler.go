@@ -6,7 +6,8 @@
 // charged to all of them.
 //
 // Inside a job, [Observe] passes on what the server said and [Settle] corrects the job's cost. A job
-// may submit and await children. For batches there are [AwaitAll], [AsCompleted], [Map] and [Stream].
+// may submit and await children. For many jobs there are [AwaitAll], [AsCompleted], [Map] and [Stream].
+// A [Pool] spreads one queue over several quotas, and a [Batcher] joins waiting items into one request.
 // [Reserve] is for work that its caller does itself, such as a transport's request.
 //
 // A waiting job has no goroutine, timer or channel, and an idle scheduler has no goroutine, so a
@@ -22,6 +23,7 @@ package scheduler
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -47,6 +49,7 @@ const (
 type Scheduler struct {
 	config
 	timeouts jobctx.Timeouts[*job]
+	batchers atomic.Uint64 // how many have been made, which gives each its name
 
 	// lock is shared with every policy in the tree, and guards all that follows.
 	lock admit.Lock

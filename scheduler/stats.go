@@ -69,7 +69,8 @@ type TargetStats struct {
 // Hold is why a job cannot start.
 type Hold struct {
 	// Policy is the kind of policy that refuses, such as "windows". It may also be
-	// "pause" for one that a server asked for, "manual pause" or "running limit".
+	// "pause" for one that a server asked for, "manual pause", "running limit", "filling batch",
+	// or "pool" for one that has no member for the job.
 	Policy string `json:"policy"`
 
 	// Path is the names and keys that lead to the policy's target. It is empty for

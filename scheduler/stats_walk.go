@@ -58,7 +58,7 @@ func (r *statsRow) finish(now time.Time) TargetStats {
 func (w *statsWalk) readLocked(n *node) *statsRow {
 	now := w.s.lock.Now()
 	row := &statsRow{stats: n.statsLocked(now), isSet: n.kind == setNode}
-	row.backlog = w.backlogLocked(n, now, row.stats.Policies)
+	row.backlog = w.backlogLocked(n, now)
 
 	if row.isSet {
 		w.readKeysLocked(n, row)
@@ -103,7 +103,7 @@ func (w *statsWalk) addBacklogLocked(parent *report.Backlog, n *node) {
 		return
 	}
 	now := w.s.lock.Latest()
-	backlog := w.backlogLocked(n, now, n.States(now))
+	backlog := w.backlogLocked(n, now)
 	for child := range w.childrenLocked(n) {
 		w.addBacklogLocked(backlog, child)
 	}
@@ -142,17 +142,17 @@ func (n *node) statsLocked(now quota.Instant) TargetStats {
 	return stats
 }
 
-// backlogLocked returns the backlog of n, with no children yet. policies is the state of
-// n's own policies.
-func (w *statsWalk) backlogLocked(n *node, now quota.Instant, policies []quota.State) *report.Backlog {
-	target := report.Target{Now: now.Time(), Queued: n.queuedLocked(), PausedByUser: n.Suspended()}
+// backlogLocked returns the backlog of n, with no children yet.
+func (w *statsWalk) backlogLocked(n *node, now quota.Instant) *report.Backlog {
+	target := n.Backlog(now, costSampleSize)
+	target.Queued = n.queuedLocked()
+	target.PausedByUser = n.Suspended()
 	if target.Queued == 0 {
 		return report.NewBacklog(target)
 	}
-	target.Costs = n.sampleCostsLocked()
-	target.Policies = policies
-	target.CostRatios = n.CostRatios()
-	target.PauseLeft = max(n.PausedUntil().Sub(now), 0)
+	members := n.Members(target, now)
+	target = n.Describe(target, now)
+	target.Members = members
 	target.RunTime = w.ages[n].RunTime()
 	if n.parent == nil {
 		target.Slots = quota.Usage{Capacity: int64(w.s.runningLimit), Used: int64(n.running)}
@@ -171,35 +171,29 @@ func (w *statsWalk) sampleAgesLocked() {
 	for i := 0; i < len(attempts); i += every {
 		attempt := attempts[i]
 		age := now.Sub(attempt.permit.Started())
-		for n := range attempt.job.node.path {
+		for n := range attempt.job.siteLocked().path {
 			w.ages[n] = w.ages[n].With(age)
 		}
 	}
 }
 
-// costSampleSize is how many of a queue's jobs stand for the cost of all. Reading every
-// job would hold the lock for as long as the queue is.
+// costSampleSize is how many of a queue's jobs stand for the cost of all.
 const costSampleSize = 32
 
-// sampleCostsLocked returns the stated costs of a few jobs, from the queue that is next to
-// be served at or below n. It returns nil if none of them states a cost.
-func (n *node) sampleCostsLocked() [][]quota.Cost {
-	var sample [costSampleSize][]quota.Cost
-	size, anyStated := 0, false
-	for j := range n.Upcoming {
-		if j.options != nil && j.options.Costs != nil {
-			sample[size] = j.options.Costs
-			anyStated = true
-		}
-		size++
-		if size == costSampleSize {
-			break
+// nodeWithLocked returns the node that has a stage, on the path of a waiting job or of a member of its pool.
+func (j *job) nodeWithLocked(stage *admit.Stage) *node {
+	n := j.node
+	if !n.Passes(stage) {
+		for m := range j.Pool().Members {
+			if m.Node.Passes(stage) {
+				n = m.Owner.(*member).node
+			}
 		}
 	}
-	if !anyStated {
-		return nil
+	for &n.Stage != stage {
+		n = n.parent
 	}
-	return slices.Clone(sample[:size])
+	return n
 }
 
 // holdLocked says what keeps the next job at or below n from starting, or returns nil.
@@ -209,11 +203,7 @@ func (n *node) holdLocked(now quota.Instant) *Hold {
 		return nil
 	}
 	namesOf := func(stage *admit.Stage) []string {
-		above := obstacle.Job.node
-		for &above.Stage != stage {
-			above = above.parent
-		}
-		return above.names()
+		return obstacle.Job.nodeWithLocked(stage).names()
 	}
 	switch {
 	case obstacle.Suspended != nil:

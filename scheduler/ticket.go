@@ -41,13 +41,15 @@ func (t *ticket) copyFrom(ctx context.Context, other *ticket) {
 	t.options.StartBy = quota.Forever
 	t.options.Slotless = nil
 	t.options.SharesPlace = false
+	t.options.site = nil
+	t.options.member = nil
 	t.prepare(ctx)
 }
 
 // shareWith makes the ticket part of a running job, so that it takes no slots on that job's path. If
 // prepaid is true, it is not charged there at all.
 func (t *ticket) shareWith(parent *job, prepaid bool) {
-	for link := range parent.node.Path {
+	for link := range parent.siteLocked().Path {
 		t.options.Slotless = append(t.options.Slotless, link.Meter)
 	}
 	t.options.Prepaid = prepaid

@@ -2,6 +2,7 @@ package admit
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -41,6 +42,19 @@ func WithMissing(costs, more []quota.Cost) []quota.Cost {
 		}
 	}
 	return costs
+}
+
+// Sum returns total with more added to it, unit by unit. It may change total. A sum stops at the largest int64.
+func Sum(total, more []quota.Cost) []quota.Cost {
+	for _, cost := range more {
+		i := indexOfUnit(total, cost.Unit)
+		if i < 0 {
+			total = append(total, cost)
+		} else {
+			total[i].N += min(cost.N, math.MaxInt64-total[i].N)
+		}
+	}
+	return total
 }
 
 // UnitName returns a unit as it is shown and stored. Compare units with quota.SameUnit, except

@@ -1,12 +1,19 @@
 package admit
 
-import "github.com/sluice/sluice/quota"
+import (
+	"cmp"
 
-// Refusal is one meter's answer other than yes. With no Meter, it is a stage's pause.
+	"github.com/sluice/sluice/quota"
+)
+
+// Refusal is one meter's answer other than yes. With no Meter, it is a stage's pause, unless it has a Reason.
 type Refusal struct {
 	quota.Verdict
 	Link
 	Stage *Stage
+
+	// Reason names a wait that no meter and no server has asked for.
+	Reason string
 
 	// Paused means that a server asked for the wait: it is a stage's pause, or one that a remote
 	// rule passes on from the fleet.
@@ -20,7 +27,7 @@ type Refusal struct {
 
 // Limited describes the refusal to a user.
 func (r *Refusal) Limited(now quota.Instant) *LimitedError {
-	e := &LimitedError{Policy: "pause", Limit: r.Limit, Unit: quota.Requests, Cause: r.Err}
+	e := &LimitedError{Policy: cmp.Or(r.Reason, "pause"), Limit: r.Limit, Unit: quota.Requests, Cause: r.Err}
 	if r.Meter != nil && !r.Paused {
 		e.Policy = r.Meter.Kind.Name
 		e.Unit = r.Unit()

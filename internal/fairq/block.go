@@ -29,19 +29,31 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 
 	q.blockedFor = j
 	q.fault = hold.Err
-	q.onGuess = hold.Answer == quota.NotYet && hold.Meter != nil && hold.Meter.Kind.Tracks
+	q.onGuess = isGuess(hold)
 	if n != from {
 		t.saving[q] = struct{}{}
 		t.subscribe(true)
 	}
-	t.awaitChange(q, hold)
-	t.permit.Stay(now, hold)
+	if options := j.Options(); n == from && options != nil && (isPooled(options) || options.Batch != nil) {
+		t.unsettled[q] = struct{}{}
+		t.subscribe(true)
+	}
+	if n == from && isPooled(j.Options()) {
+		t.awaitMembers(q, hold, now)
+	} else {
+		t.awaitChange(q, hold)
+		t.permit.Stay(now, hold)
+	}
 	t.updateOffers(q, false)
 	t.host.Blocked(hold)
 
 	if certain := &t.denial.Certain; certain.Answer != quota.Yes {
 		t.reviewWait(from.above(certain.Stage), now, certain.At)
 	}
+}
+
+func isGuess(r *admit.Refusal) bool {
+	return r.Answer == quota.NotYet && r.Meter != nil && r.Meter.Kind.Tracks
 }
 
 // awaitChange has a blocked queue woken by the policy that refused, or by the time that it named.
@@ -51,8 +63,16 @@ func (t *Tree[J]) awaitChange(q *queue[J], hold *admit.Refusal) {
 	}
 	_, _, rank := q.first()
 	watchesTime := q.waiter.Wait(hold, rank)
-	if watchesTime && hold.At != quota.Forever {
-		t.alarms.Set(q, hold.At)
+	if watchesTime {
+		t.setAlarm(q, hold.At)
+	} else {
+		t.alarms.Clear(q)
+	}
+}
+
+func (t *Tree[J]) setAlarm(q *queue[J], at quota.Instant) {
+	if at != quota.Forever {
+		t.alarms.Set(q, at)
 	} else {
 		t.alarms.Clear(q)
 	}
@@ -110,6 +130,12 @@ func (t *Tree[J]) unblock(q *queue[J]) {
 	var none J
 	q.blockedFor = none
 	delete(t.saving, q)
+	delete(t.unsettled, q)
+	for _, waiter := range q.memberWaiters {
+		waiter.Leave()
+	}
+	q.memberWaiters = nil
+	q.hearsArrivals = false
 	t.alarms.Clear(q)
 	t.mayGoUnasked(q)
 }

@@ -24,6 +24,7 @@ func (t *Tree[J]) Charged(n *Node[J]) {
 // Paused tells the tree that a server's refusal may have paused nodes on the path from n. The jobs
 // that cannot outlast the pause fail.
 func (t *Tree[J]) Paused(n *Node[J], now quota.Instant) {
+	t.Reconsider()
 	for ; n != nil; n = n.parent {
 		until := n.PausedUntil()
 		if n.queue == nil || until <= now {
@@ -57,18 +58,24 @@ func (t *Tree[J]) subscribe(on bool) {
 func (t *Tree[J]) SettingsChanged(m *admit.Meter, capacity int64) {
 	var affected []*Node[J]
 	for q := range t.saving {
-		if q.blockedFor.Node().Has(m) {
+		if mayPay(q.blockedFor, m) {
 			affected = append(affected, q.node)
 		}
 	}
 	for _, n := range affected {
 		t.Recheck(n)
 	}
+	t.Reconsider()
 	if capacity < t.highestCost {
 		t.review(t.root.queue, t.lock.Now(), func(j J) bool {
 			options := j.Options()
-			return options != nil && options.Costs != nil && j.Node().Has(m)
+			return options != nil && options.Costs != nil && mayPay(j, m)
 		})
 	}
 	t.host.Dispatch()
+}
+
+// mayPay reports whether a job could be charged to m.
+func mayPay[J Job[J]](j J, m *admit.Meter) bool {
+	return anyPath(j, func(n *Node[J]) bool { return n.Has(m) })
 }

@@ -113,7 +113,7 @@ func (d *deadlines) notePause(now, until quota.Instant) {
 // its policies are asked only if it has a cost that they might never admit, or if it has a deadline
 // and something on its path is holding jobs up.
 func (t *Tree[J]) checkArrival(j J, n *Node[J], options *Options) {
-	hasCosts := n.Priced() || options != nil && options.Costs != nil
+	hasCosts := n.Priced() || options != nil && (options.Costs != nil || anyPath(j, (*Node[J]).Priced))
 	p := t.patienceOf(j, options)
 	hasDeadline := p != endlessPatience
 	if hasCosts || hasDeadline && t.isHeldUp(j, n) {

@@ -2,6 +2,7 @@ package fairq
 
 import (
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -18,12 +19,61 @@ func (n *Node[J]) head() J {
 	return none
 }
 
-// Upcoming yields the job that is next at or below n, and the others that wait at the same node.
-func (n *Node[J]) Upcoming(yield func(J) bool) {
+// Backlog describes the jobs that wait at or below n, but none of the policies. It takes their costs from a sample of
+// the queue that is next to be served, since reading every job would hold the lock for as long as the queue is.
+func (n *Node[J]) Backlog(now quota.Instant, sampleSize int) report.Target {
 	var none J
-	if head := n.head(); head != none {
-		head.Node().queue.jobs.All(yield)
+	backlog := report.Target{Now: now.Time(), Queued: int(n.Waiting)}
+	head := n.head()
+	if head == none {
+		return backlog
 	}
+	if options := head.Options(); options != nil && options.Batch != nil {
+		backlog.BatchSize = options.Batch.Most
+	}
+	sampled := 0
+	for j := range head.Node().queue.jobs.All {
+		if options := j.Options(); options != nil && options.Costs != nil {
+			backlog.Costs = append(backlog.Costs, options.Costs)
+		}
+		sampled++
+		if sampled == sampleSize {
+			break
+		}
+	}
+	if backlog.Costs != nil {
+		backlog.Costs = append(backlog.Costs, make([][]quota.Cost, sampled-len(backlog.Costs))...)
+	}
+	return backlog
+}
+
+// Describe returns a backlog with the policies and the pause of n.
+func (n *Node[J]) Describe(backlog report.Target, now quota.Instant) report.Target {
+	backlog.Policies = n.States(now)
+	backlog.CostRatios = n.CostRatios()
+	backlog.PauseLeft = max(n.PausedUntil().Sub(now), 0)
+	return backlog
+}
+
+// Members describes the pool of the first job that waits at n itself. It returns nil if there is none.
+func (n *Node[J]) Members(backlog report.Target, now quota.Instant) (members report.Members) {
+	var none J
+	if first := n.Front(); first != none && isPooled(first.Options()) {
+		for m := range first.Pool().Members {
+			members = append(members, m.describe(n, backlog, now))
+		}
+	}
+	return members
+}
+
+// describe returns what the member would make of a backlog that waits at queuedAt.
+func (m *Member[J]) describe(queuedAt *Node[J], backlog report.Target, now quota.Instant) report.Member {
+	member := report.Member{After: m.After}
+	backlog.RunTime = m.runTime
+	for n := m.Node; !queuedAt.Passes(&n.Stage); n = n.parent {
+		member.Path = append(member.Path, n.Describe(backlog, now))
+	}
+	return member
 }
 
 // Obstacle is what keeps a job from starting.
@@ -69,16 +119,16 @@ func (t *Tree[J]) longestRefusal() *admit.Refusal {
 	return &hold
 }
 
-// LacksSlot reports whether m, which is on a job's path, would admit the job if only it had a slot.
-func (t *Tree[J]) LacksSlot(j J, m *admit.Meter) bool {
-	Open(&t.permit, j)
+// LacksSlot reports whether m, which is on the path from n, would admit a job if only it had a slot.
+func (t *Tree[J]) LacksSlot(j J, n *Node[J], m *admit.Meter) bool {
+	OpenAt(&t.permit, j, n)
 	return t.permit.LacksSlot(t.lock.Latest(), m)
 }
 
-// ReadyAt returns when a job's policies should next be asked, if it needed no slot at the given meters. That is
+// ReadyAt returns when the path from n should next be asked about a job, if that needed no slot at the given meters. That is
 // the present if they agree, and Forever if they name no time. eased, unless it is nil, is raised when it may be sooner.
-func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) (at quota.Instant, eased *admit.Signal) {
-	if j.Node().suspendedAt() != nil {
+func (t *Tree[J]) ReadyAt(j J, n *Node[J], slotless []*admit.Meter) (at quota.Instant, eased *admit.Signal) {
+	if n.suspendedAt() != nil {
 		return quota.Forever, &t.resumed
 	}
 	request := admit.NewRequest()
@@ -87,9 +137,12 @@ func (t *Tree[J]) ReadyAt(j J, slotless []*admit.Meter) (at quota.Instant, eased
 	}
 	request.Slotless = slotless
 	now := t.lock.Latest()
-	t.permit.Open(&j.Node().Stage, &request)
+	t.permit.Open(&n.Stage, &request)
 	if t.permit.Check(now, &t.denial) || t.denial.Hold.Answer == quota.Pending {
 		return now, nil
+	}
+	if t.denial.Hold.Answer == quota.Never {
+		return quota.Forever, nil
 	}
 	refusal := t.longestRefusal()
 	if refusal.Meter != nil {

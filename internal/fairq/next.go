@@ -30,6 +30,11 @@ func (t *Tree[J]) Next() J {
 			}
 			err = t.earlyFailure(j, now)
 		}
+		if err == nil && isPooled(j.Options()) && t.poll.hasIdle && len(t.poll.almost) == 0 {
+			if other := t.overtaker(j, now); other != none {
+				return other
+			}
+		}
 		if err != nil {
 			t.host.Fail(j, err)
 		} else {

@@ -32,6 +32,11 @@ type queue[J Job[J]] struct {
 	waiter     admit.Waiter
 	alarm      alarm.Alarm
 
+	// These are for a queue whose jobs have a pool.
+	memberWaiters []*admit.Waiter // while it is blocked, in place of waiter
+	hearsArrivals bool            // it is blocked, but a member might take a job that joins it
+	order         *jobOrder[J]    // nil until it is needed
+
 	deadlines deadlines
 }
 
@@ -72,6 +77,7 @@ func (t *Tree[J]) closeQueue(q *queue[J]) {
 		t.subscribe(false) // so that a long-lived policy does not keep an idle tree alive
 		t.highestCost = 0
 	}
+	q.order = nil
 	q.node.queue = nil
 	q.node = nil
 	q.parent = nil
@@ -80,6 +86,7 @@ func (t *Tree[J]) closeQueue(q *queue[J]) {
 
 func (q *queue[J]) remove(j J) {
 	q.jobs.Remove(j)
+	q.order.remove(j)
 	for n := q.node; n != nil; n = n.parent {
 		n.Waiting--
 	}

@@ -20,6 +20,9 @@ type Job[J Job[J]] interface {
 	// Options returns nil if the job has only the defaults.
 	Options() *Options
 
+	// Pool is called only if the job's options have a QueuedAt, which must be the stage of its node.
+	Pool() *Pool[J]
+
 	// Err and Deadline are those of the job's context.
 	Err() error
 	Deadline() (deadline time.Time, ok bool)
@@ -49,6 +52,11 @@ type Options struct {
 	// certain wait that the job accepts.
 	StartBy quota.Instant
 	MaxWait time.Duration
+
+	// Batch is nil unless the job is an item of a batch.
+	Batch *Batch
+
+	queuedSince quota.Instant // if the job has a pool
 }
 
 // NewOptions returns the defaults.
@@ -100,10 +108,13 @@ func (n *Node[J]) suspendedAt() *Node[J] {
 	return n
 }
 
-// above returns the node on the path from n that has the given stage.
+// above returns the node on the path from n that has the given stage. For a member's stage, which is not on the
+// path of its pool's jobs, it returns n.
 func (n *Node[J]) above(stage *admit.Stage) *Node[J] {
-	for &n.Stage != stage {
-		n = n.parent
+	for at := n; at != nil; at = at.parent {
+		if &at.Stage == stage {
+			return at
+		}
 	}
 	return n
 }
@@ -122,10 +133,12 @@ type Tree[J Job[J]] struct {
 	// permit is for questions only. denial is from the latest that it asked.
 	permit admit.Permit
 	denial admit.Denial
+	poll   poll[J] // what a pool's members said, if that question was for a job that has one
 
-	woken  []*Node[J]             // see releaseUnasked
-	saving map[*queue[J]]struct{} // the queues that are blocked for a job from further down
-	asking askBudget
+	woken     []*Node[J]             // see releaseUnasked
+	saving    map[*queue[J]]struct{} // the queues that are blocked for a job from further down
+	unsettled map[*queue[J]]struct{} // see Reconsider
+	asking    askBudget
 
 	resumed admit.Signal // raised when a node ceases to be suspended
 
@@ -138,8 +151,9 @@ type Tree[J Job[J]] struct {
 func New[J Job[J]](host Host[J], lock *admit.Lock, alarms *alarm.Set, root *Node[J]) *Tree[J] {
 	return &Tree[J]{
 		host: host, lock: lock, alarms: alarms, root: root,
-		realTime: lock.RealTime(),
-		saving:   map[*queue[J]]struct{}{},
+		realTime:  lock.RealTime(),
+		saving:    map[*queue[J]]struct{}{},
+		unsettled: map[*queue[J]]struct{}{},
 	}
 }
 
@@ -169,8 +183,14 @@ func (t *Tree[J]) Push(j J) {
 		q.jobs.Push(j, options.Rank, t.NextArrival())
 	}
 	t.NoteCosts(options)
+	if isPooled(options) {
+		options.queuedSince = t.lock.Now()
+		q.order.add(j)
+	}
 	if front, _ := q.jobs.Front(); front == j {
 		t.updateOffers(q, false)
+	} else if q.hearsArrivals {
+		t.Recheck(n)
 	}
 	t.checkArrival(j, n, options)
 }
@@ -181,6 +201,8 @@ func (t *Tree[J]) Requeue(j J) {
 	n, options := j.Node(), j.Options()
 	n.queue.jobs.Remove(j)
 	n.queue.jobs.Restore(j, options.Rank, options.Arrival)
+	n.queue.order.remove(j)
+	n.queue.order.add(j)
 	for q := n.queue; q != nil; q = q.parent {
 		if q.blockedFor == j {
 			t.unblock(q)
@@ -217,22 +239,54 @@ func (t *Tree[J]) Suspend(n *Node[J], on bool) {
 		t.resumed.Raise(t.lock)
 	}
 	t.Recheck(n)
+	t.Reconsider()
 }
 
-// Jobs returns every job that waits.
-func (t *Tree[J]) Jobs() []J { return t.root.queue.collect(func(J) bool { return true }) }
+// Jobs returns every job that waits at or below n.
+func (n *Node[J]) Jobs() []J { return n.queue.collect(func(J) bool { return true }) }
 
-// Open opens a permit for a job.
-func Open[J Job[J]](p *admit.Permit, j J) {
+// Front returns the first of the jobs that wait at n itself, or nil.
+func (n *Node[J]) Front() (j J) {
+	if n.queue != nil {
+		j, _ = n.queue.jobs.Front()
+	}
+	return j
+}
+
+// OpenAt opens a permit for a job at a node: its own, or a member of its pool.
+func OpenAt[J Job[J]](p *admit.Permit, j J, n *Node[J]) {
 	var request *admit.Request
 	if options := j.Options(); options != nil {
 		request = &options.Request
 	}
-	p.Open(&j.Node().Stage, request)
+	p.Open(&n.Stage, request)
 }
 
 // check asks a job's policies. If they refuse, the tree's denial says why.
 func (t *Tree[J]) check(j J, now quota.Instant) bool {
-	Open(&t.permit, j)
-	return t.permit.Check(now, &t.denial)
+	options := j.Options()
+	if options == nil { // most jobs, which are spared the rest
+		t.permit.Open(&j.Node().Stage, nil)
+		return t.permit.Check(now, &t.denial)
+	}
+	var agreed bool
+	if isPooled(options) {
+		agreed = t.checkPool(j, now)
+	} else {
+		agreed = t.checkAt(j, j.Node(), now)
+	}
+	if options.Batch == nil || !agreed && t.denial.Hold.Answer == quota.Never {
+		return agreed
+	}
+	return t.checkFilling(j, now) && agreed
+}
+
+// checkAt is check for the policies on the path from n, and a job that has options.
+func (t *Tree[J]) checkAt(j J, n *Node[J], now quota.Instant) bool {
+	OpenAt(&t.permit, j, n)
+	agreed := t.permit.Check(now, &t.denial)
+	if t.denial.Hold.Answer == quota.Pending && j.Options().Batch != nil {
+		t.askForBatch(j, n, now)
+	}
+	return agreed
 }

@@ -31,6 +31,7 @@ type job struct {
 func (j *job) Index() *list.Index      { return &j.index }
 func (j *job) Node() *fairq.Node[*job] { return j.node }
 func (j *job) Options() *fairq.Options { return &j.options }
+func (j *job) Pool() *fairq.Pool[*job] { return nil }
 
 // host starts jobs only when the test asks it to.
 type host struct {
@@ -94,7 +95,7 @@ func (h *host) drain() string {
 	var names []string
 	for j := h.tree.Next(); j != nil; j = h.tree.Next() {
 		var permit admit.Permit
-		fairq.Open(&permit, j)
+		fairq.OpenAt(&permit, j, j.Node())
 		require.NoError(h.t, permit.Take(h.lock.Latest()))
 		h.tree.Served(j)
 		permit.End(h.lock.Latest())

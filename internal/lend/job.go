@@ -1,6 +1,8 @@
 package lend
 
 import (
+	"iter"
+
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/fairq"
@@ -24,6 +26,10 @@ type Job interface {
 
 	// Party returns the party of a job that has not finished, and makes it with [NewParty] if there is none.
 	Party() *Party
+
+	// ChooseStage lets a queued job that could start at any of several stages choose the one at which to borrow, given
+	// those of its lenders. Stage returns that one until the job starts.
+	ChooseStage(lenders iter.Seq[*admit.Stage])
 
 	// The rest are for a queued job. These three ask the methods of [fairq.Tree] that have their names.
 	LacksSlot(m *admit.Meter) bool

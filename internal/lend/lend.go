@@ -1,11 +1,31 @@
 package lend
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/admit"
+)
 
 // offer is a share through which a slot can be lent now.
 type offer struct {
 	share   *share
 	toGuest bool // its party is not one of the candidate's lenders
+}
+
+// chooseStage settles at which gates the candidate needs slots, and gives back what it has borrowed at others.
+func (w *Wait) chooseStage(p *Party) {
+	p.job.ChooseStage(w.lendersStages)
+	for sh := p.strayShare(); sh != nil; sh = p.strayShare() {
+		p.loseSlot(sh)
+	}
+}
+
+func (w *Wait) lendersStages(yield func(*admit.Stage) bool) {
+	for lender := range w.lendersOf(w.pass.candidate) {
+		if !yield(lender.job.Stage()) {
+			return
+		}
+	}
 }
 
 // findSlotsFor gives the candidate the slots that it lacks and that can be spared. At each of its gates:

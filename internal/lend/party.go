@@ -24,7 +24,8 @@ type Party struct {
 	// candidates below it, a new lender.
 	lendersAdded admit.Signal
 
-	loan *loan // nil unless it is queued, and has been moved ahead
+	loan    *loan  // nil unless it is queued, and has been moved ahead
+	carrier *Party // the job that does its work, if it is an item whose batch has started
 
 	// These are for a running job.
 	waits         []*Wait              // its calls that are blocked; it is awaiting as long as there is one
@@ -76,6 +77,7 @@ func (p *Party) running() bool {
 func (p *Party) Queued() {
 	if p != nil {
 		p.phase = queued
+		p.carrier = nil
 		p.tellWaiters()
 	}
 }
@@ -86,12 +88,35 @@ func (p *Party) Started() {
 		return
 	}
 	p.phase = working
+	for sh := p.strayShare(); sh != nil; sh = p.strayShare() {
+		p.leaveSlot(sh)
+	}
 	for _, sh := range p.shares {
 		sh.use()
 	}
 	p.dropLoanTerms()
 	p.tellWaiters()
 	p.lendersAdded.Raise(p.job.Scheduler().Lock)
+}
+
+// CarriedBy tells the party that its job has left its queue, and that another job does its work along with that of others.
+// Those who await it then await that carrier too. If handOver is true, the carrier is about to start in the
+// slots that this job has borrowed.
+func (p *Party) CarriedBy(carrier *Party, handOver bool) {
+	p.phase = unqueued
+	p.carrier = carrier
+	if handOver {
+		carrier.shares, p.shares = p.shares, nil
+		for _, sh := range carrier.shares {
+			sh.party = carrier
+		}
+	}
+	p.leaveSlots()
+	p.dropLoanTerms()
+	for w := range p.waiters {
+		w.add(carrier)
+	}
+	p.tellWaiters()
 }
 
 // AttemptEnded tells the party that its job has stopped running, and has given its own slots back.
@@ -119,6 +144,7 @@ func (p *Party) Finished() {
 		return
 	}
 	p.phase = finished
+	p.carrier = nil
 	p.leaveSlots() // which it has only if it failed in the queue
 	p.dropLoanTerms()
 	p.tellWaiters()
@@ -238,6 +264,17 @@ func (p *Party) stopAwaiting() {
 func (p *Party) findShare(g gate) *share {
 	for _, sh := range p.shares {
 		if sh.slot.gate == g {
+			return sh
+		}
+	}
+	return nil
+}
+
+// strayShare returns a share that the party has at a gate which no longer covers it, or nil. A pool's job may borrow at
+// one member and go to another.
+func (p *Party) strayShare() *share {
+	for _, sh := range p.shares {
+		if !sh.slot.gate.covers(p.job) {
 			return sh
 		}
 	}

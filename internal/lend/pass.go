@@ -34,6 +34,7 @@ func (w *Wait) PassLocked() {
 	isNew := p != w.pass.candidate
 	w.setCandidate(p)
 	if p != nil {
+		w.chooseStage(p)
 		w.findSlotsFor(p)
 		if isNew {
 			w.letJumpAhead(p)

@@ -100,14 +100,20 @@ func (w *Wait) Add(j Job) {
 	}
 	w.s.Lock.Lock()
 	defer w.s.Lock.UnlockOrCrash()
-	if j.Finished() || w.batch[j.Party()] != nil {
+	if !j.Finished() {
+		w.add(j.Party())
+	}
+}
+
+func (w *Wait) add(p *Party) {
+	if w.batch[p] != nil {
 		return
 	}
 	if w.batch == nil {
 		w.batch = map[*Party]*link{}
 	}
-	l := &link{wait: w, party: j.Party()}
-	w.batch[l.party] = l
+	l := &link{wait: w, party: p}
+	w.batch[p] = l
 	l.attach()
 }
 
@@ -187,6 +193,9 @@ func (l *link) attach() {
 	if p.waiterCount <= mostWaitsFollowed { // no walk would reach a later one
 		p.lendersAdded.Raise(w.s.Lock)
 	}
+	if p.carrier != nil && p.carrier.phase != finished {
+		w.add(p.carrier)
+	}
 }
 
 func (l *link) detach() {
@@ -217,7 +226,7 @@ func (l *link) jobChanged() {
 		delete(w.batch, p)
 		// The call is unblocked here, and not when its goroutine wakes, because by then the job's
 		// slots may have gone to others. The caller may need one of them to go back to work.
-		if w.blocked && (p == w.only.party || w.ready()) {
+		if w.blocked && (p == w.only.party || w.ready != nil && w.ready()) {
 			w.unblock()
 		}
 	}

@@ -6,8 +6,8 @@
 //   - [Queue] is first in, first out, and [Heap] is ordered by a key. Their elements carry an [Index].
 //   - [Line] is a Queue and a Heap together: first by rank, and then first in, first out.
 //
-// [Map] is an ordinary map that shrinks. None of them is safe for concurrent use, and the zero
-// value of each is empty.
+// [Sorted] can find its nth element. [Map] is an ordinary map that shrinks. None of them is safe for
+// concurrent use, and the zero value of each is empty.
 package list
 
 // Index is where an element is in a [Queue], a [Heap] or a [Line]. Zero means that it is in

@@ -23,6 +23,9 @@ type Target struct {
 	// every job is taken to cost 1.
 	Costs [][]quota.Cost
 
+	// BatchSize is how many of the jobs start together, as one request. 0 means 1.
+	BatchSize int
+
 	// RunTime is how long a job runs, on average.
 	RunTime time.Duration
 
@@ -32,6 +35,9 @@ type Target struct {
 	// CostRatios has the cost ratio of each of Policies, in that policy's Unit. It may be
 	// nil, which means that all of them are 1.
 	CostRatios []float64
+
+	// Members is the pool that the jobs wait for, if they have one.
+	Members Members
 
 	// Slots is a cap on running jobs that is not a policy. The zero value is no cap.
 	Slots quota.Usage
@@ -121,15 +127,22 @@ func (t *Target) timeToAdmit(count int) time.Duration {
 	if count == 0 {
 		return 0
 	}
-	jobs := float64(count)
-	wait := max(t.PauseLeft, t.Slots.TimeToAdmit(jobs, 1, t.RunTime))
+	jobs := math.Ceil(float64(count) / float64(max(t.BatchSize, 1)))
+	// meanCost is that of one request, which may be a batch.
+	meanCost := func(unit string) float64 {
+		if quota.SameUnit(unit, quota.Requests) {
+			return t.meanStatedCost(unit)
+		}
+		return t.meanStatedCost(unit) * float64(count) / jobs
+	}
+	wait := max(t.PauseLeft, t.Slots.TimeToAdmit(jobs, 1, t.RunTime), t.Members.timeToStart(count))
 	for i, policy := range t.Policies {
 		ratio := 1.0
 		if t.CostRatios != nil {
 			ratio = t.CostRatios[i]
 		}
 		unit := unitOrRequests(policy.Unit)
-		stated := t.meanStatedCost(unit)
+		stated := meanCost(unit)
 		for _, usage := range policy.Usage {
 			cost := t.withLateRefunds(stated*ratio, stated, usage)
 			wait = max(wait, usage.TimeToAdmit(jobs, cost, t.RunTime))
@@ -138,7 +151,7 @@ func (t *Target) timeToAdmit(count int) time.Duration {
 			// A server may count in other units than the policy's, for which no ratio is known.
 			cost := stated * ratio
 			if other := unitOrRequests(reading.Unit); !quota.SameUnit(other, unit) {
-				cost = t.meanStatedCost(other)
+				cost = meanCost(other)
 			}
 			wait = max(wait, timeToSpend(reading, jobs*cost, t.Now))
 		}

@@ -34,6 +34,9 @@
 // seconds. By the same sum the second child's would be the 200th, but the parent has
 // only 110 jobs, so its estimate is 110 seconds.
 //
+// A pool's [Members] work side by side, so its backlog lasts until the jobs that they can start
+// add up to the queue. The items of a batcher are taken to go in full batches.
+//
 // The estimate ignores priorities, backoffs, and other users of a shared policy. There is
 // none while the user has paused a target that some of the jobs must pass, since nobody
 // knows when it will be resumed.

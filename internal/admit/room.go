@@ -1,0 +1,103 @@
+package admit
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// Room is how much is free of one limit, be it a policy's own or one that a server has reported.
+type Room struct {
+	Unit           string
+	Free, Capacity int64
+
+	// Slots means that the limit is on jobs at work, whatever they cost.
+	Slots bool
+
+	// Window is set if what is spent stays spent for a time, and then comes back all at once. Per is that time,
+	// or 0 if it is unknown. Margin and Left are as in [quota.Usage].
+	Window            bool
+	Per, Margin, Left time.Duration
+}
+
+// Rooms yields the room in each limit of the stage's own meters.
+func (s *Stage) Rooms(now quota.Instant) iter.Seq[Room] {
+	return func(yield func(Room) bool) {
+		for _, l := range s.links {
+			state := l.Meter.Rule.State(now)
+			for _, u := range state.Usage {
+				if u.Limit != quota.Unlimited && !yield(roomInUsage(l, u)) {
+					return
+				}
+			}
+			for _, r := range state.Readings {
+				room, known := roomInReading(l, r, now)
+				if known && !yield(room) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func roomInUsage(l Link, u quota.Usage) Room {
+	hasLimit := u.Limit.Count > 0
+	return Room{
+		Unit: l.Unit(), Free: u.Capacity - u.Used, Capacity: u.Capacity,
+		Slots:  !hasLimit,
+		Window: hasLimit && u.Refill != quota.RefillEvenly,
+		Per:    u.Limit.Per, Margin: u.Margin, Left: u.Left,
+	}
+}
+
+func roomInReading(l Link, r quota.Reading, now quota.Instant) (room Room, known bool) {
+	room = Room{Unit: cmp.Or(r.Unit, quota.Requests), Free: r.Remaining, Capacity: max(r.Limit, r.Remaining), Per: r.Window}
+	known = r.HasRemaining
+	if r.HasReset {
+		room.Window = true
+		room.Left = max(r.ResetAt.Sub(now.Time()), 0)
+	}
+	if r.HasReset && room.Left == 0 { // the quota has refilled since
+		room.Free = r.Limit
+		known = r.HasLimit
+	}
+	if quota.SameUnit(room.Unit, quota.Requests) {
+		room.Free -= int64(l.Meter.running) // the server has yet to count these
+	}
+	return room, known
+}
+
+// Spare returns how many jobs with the given costs the path from s has room for, or +Inf if no limit is known. It
+// leaves out the stages that are on the path from shared too.
+func (s *Stage) Spare(now quota.Instant, costs []quota.Cost, shared *Stage) float64 {
+	jobs := math.Inf(1)
+	claim := quota.Claim{Costs: costs}
+	for ; !shared.Passes(s); s = s.Parent {
+		for room := range s.Rooms(now) {
+			cost, _ := claim.CostIn(room.Unit)
+			if room.Slots {
+				cost = 1
+			}
+			if cost > 0 {
+				jobs = min(jobs, float64(room.Free)/float64(cost))
+			}
+		}
+	}
+	return jobs
+}
+
+// Free returns how much of a unit the whole path from s has free, as far as is known.
+func (s *Stage) Free(now quota.Instant, unit string) int64 {
+	free := int64(math.MaxInt64)
+	for ; s != nil; s = s.Parent {
+		for room := range s.Rooms(now) {
+			if !room.Slots && quota.SameUnit(room.Unit, unit) {
+				free = min(free, room.Free)
+			}
+		}
+	}
+	return free
+}

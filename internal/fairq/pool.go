@@ -1,0 +1,282 @@
+package fairq
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/quota"
+)
+
+// This file asks a pool's members about a job, and chooses among those that agree.
+
+// Pool is the nodes at which a job may be charged, in place of the one at which it waits. The zero Pool is empty.
+type Pool[J Job[J]] struct {
+	// tiers has the ordinary members first, and then the fallbacks, in groups by how soon they help.
+	tiers [][]*Member[J]
+}
+
+// Member is one node of a pool.
+type Member[J Job[J]] struct {
+	Node  *Node[J]
+	Owner any // the host's own record of it
+
+	// A fallback takes only jobs that would otherwise wait for longer than After.
+	Fallback bool
+	After    time.Duration
+
+	runTime    time.Duration // of its recent jobs, on average
+	lastChosen uint64        // from Tree.NextArrival
+}
+
+// tier returns a number that is the same for the members of one tier, and lowest for the ordinary ones.
+func (m *Member[J]) tier() time.Duration {
+	if !m.Fallback {
+		return -1
+	}
+	return m.After
+}
+
+// Ran tells the member how long one of its jobs has taken.
+func (m *Member[J]) Ran(d time.Duration) {
+	const memory = 8 // about how many jobs make up the average
+	m.runTime = cmp.Or(m.runTime, d)
+	m.runTime += (d - m.runTime) / memory
+}
+
+// Add adds a member. If jobs wait for the pool, call [Tree.PoolChanged] afterwards.
+func (p *Pool[J]) Add(m *Member[J]) {
+	i, found := slices.BinarySearchFunc(p.tiers, m.tier(), func(tier []*Member[J], wanted time.Duration) int {
+		return cmp.Compare(tier[0].tier(), wanted)
+	})
+	if !found {
+		p.tiers = slices.Insert(p.tiers, i, nil)
+	}
+	p.tiers[i] = append(p.tiers[i], m)
+}
+
+// Remove undoes Add.
+func (p *Pool[J]) Remove(m *Member[J]) {
+	for i, tier := range p.tiers {
+		p.tiers[i] = slices.DeleteFunc(tier, func(other *Member[J]) bool { return other == m })
+	}
+	p.tiers = slices.DeleteFunc(p.tiers, func(tier []*Member[J]) bool { return len(tier) == 0 })
+}
+
+// Members yields the members, fallbacks last.
+func (p *Pool[J]) Members(yield func(*Member[J]) bool) {
+	for _, tier := range p.tiers {
+		for _, m := range tier {
+			if !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+// isPooled reports whether a job with these options has a pool.
+func isPooled(options *Options) bool { return options != nil && options.QueuedAt != nil }
+
+// anyPath reports whether any of the nodes at which a job could be charged matches.
+func anyPath[J Job[J]](j J, match func(*Node[J]) bool) bool {
+	if !isPooled(j.Options()) {
+		return match(j.Node())
+	}
+	for m := range j.Pool().Members {
+		if match(m.Node) {
+			return true
+		}
+	}
+	return false
+}
+
+// poll is what members have answered, since one job of a pool was checked. It may go on to the jobs behind that one.
+type poll[J Job[J]] struct {
+	agreed []*Member[J]
+
+	// almost is the members that have room or may have, where the job has to wait for something else: a policy above
+	// the pool, or a server's reply.
+	almost []*Member[J]
+
+	// busy is the members that have no room yet. Each is saving up for the job that it refused.
+	busy []busyMember[J]
+
+	// hasIdle means that some member has yet to be offered a job that it could ever take.
+	hasIdle bool
+}
+
+type busyMember[J Job[J]] struct {
+	*Member[J]
+	job     J
+	refusal admit.Refusal
+}
+
+func (p *poll[J]) reset() {
+	clear(p.busy)
+	*p = poll[J]{agreed: p.agreed[:0], almost: p.almost[:0], busy: p.busy[:0]}
+}
+
+// refusalBy returns the refusal of a busy member that has n, or nil.
+func (p *poll[J]) refusalBy(n *Node[J]) *admit.Refusal {
+	for i := range p.busy {
+		if p.busy[i].Node == n {
+			return &p.busy[i].refusal
+		}
+	}
+	return nil
+}
+
+// askMember checks a job at a member, and leaves any refusal in the tree's denial.
+func (t *Tree[J]) askMember(j J, m *Member[J], now quota.Instant) (agrees bool) {
+	agrees = t.checkAt(j, m.Node, now)
+	if at := m.Node.suspendedAt(); at != nil && t.denial.Hold.Answer != quota.Never {
+		t.denial.Hold = admit.Refusal{Verdict: untilFurtherNotice, Stage: &at.Stage, Reason: "manual pause"}
+		return false
+	}
+	return agrees
+}
+
+var untilFurtherNotice = quota.Verdict{Answer: quota.NotYet, At: quota.Forever}
+
+// record adds to the poll what a member has just answered.
+func (t *Tree[J]) record(j J, m *Member[J], agrees bool) {
+	p, hold := &t.poll, &t.denial.Hold
+	switch {
+	case agrees:
+		p.agreed = append(p.agreed, m)
+	case hold.Answer == quota.Never:
+		p.hasIdle = true
+	case hold.Answer == quota.Pending, j.Node().Passes(hold.Stage):
+		p.almost = append(p.almost, m)
+	default:
+		p.busy = append(p.busy, busyMember[J]{m, j, *hold})
+	}
+}
+
+var errEmptyPool = errors.New("the pool has no members")
+
+// checkPool is check for a job that has a pool. Only an ordinary member can agree here, since a fallback's answer
+// depends on the queue. But the job is hopeless only if it is so at the fallbacks too.
+func (t *Tree[J]) checkPool(j J, now quota.Instant) bool {
+	t.poll.reset()
+	var never, certain admit.Refusal
+	hopeful := 0 // how many members could take the job some day
+	for m := range j.Pool().Members {
+		agrees := t.askMember(j, m, now)
+		if !m.Fallback {
+			t.record(j, m, agrees)
+		}
+		if t.denial.Hold.Answer == quota.Never {
+			never = t.denial.Hold
+			continue
+		}
+		t.poll.hasIdle = t.poll.hasIdle || m.Fallback
+		if hopeful == 0 || endsSooner(&t.denial.Certain, &certain) {
+			certain = t.denial.Certain
+		}
+		hopeful++
+	}
+
+	switch {
+	case len(t.poll.agreed) > 0:
+	case hopeful > 0:
+		t.explainPoll(j, now)
+	case never.Answer == quota.Never:
+		t.denial.Hold = never
+	default:
+		t.denial.Hold = admit.Refusal{Verdict: untilFurtherNotice, Stage: &j.Node().Stage, Reason: "pool"}
+		t.denial.Hold.Err = errEmptyPool
+	}
+	t.denial.Certain = certain
+	return len(t.poll.agreed) > 0
+}
+
+// endsSooner compares two certain waits. One whose answer is Yes is no wait at all.
+func endsSooner(a, b *admit.Refusal) bool {
+	return b.Answer != quota.Yes && (a.Answer == quota.Yes || a.At < b.At)
+}
+
+// explainPoll sets the tree's hold to what j must wait for, now that no member has agreed.
+func (t *Tree[J]) explainPoll(j J, now quota.Instant) {
+	if len(t.poll.almost) > 0 {
+		// Only one member's server is asked at a time, since each would set a grant aside for the job.
+		t.askMember(j, t.mostSpare(j, t.poll.almost), now)
+		return
+	}
+	t.denial.Hold = admit.Refusal{Verdict: untilFurtherNotice, Stage: &j.Node().Stage, Reason: "pool"}
+	for i, busy := range t.poll.busy {
+		if i == 0 || busy.refusal.At < t.denial.Hold.At {
+			t.denial.Hold = busy.refusal
+		}
+	}
+}
+
+// Choose returns the member at which to charge a job that has just been found free to start.
+func (t *Tree[J]) Choose(j J) *Member[J] {
+	m := t.mostSpare(j, t.poll.agreed)
+	m.lastChosen = t.NextArrival()
+	t.poll.reset()
+	return m
+}
+
+// mostSpare returns the member that has room for the most jobs like j. Members with equal room take turns.
+func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
+	if len(members) == 1 {
+		return members[0]
+	}
+	var most float64
+	for _, m := range members {
+		spare := m.Node.Spare(t.lock.Latest(), j.Options().Costs, &j.Node().Stage)
+		if best == nil || spare > most || spare == most && m.lastChosen < best.lastChosen {
+			best, most = m, spare
+		}
+	}
+	return best
+}
+
+// awaitMembers has a blocked queue woken when any of its pool's busy members may have room, or when hold ends.
+func (t *Tree[J]) awaitMembers(q *queue[J], hold *admit.Refusal, now quota.Instant) {
+	q.waiter.Leave()
+	q.hearsArrivals = t.poll.hasIdle
+	q.waitAside(hold)
+	wakeAt := min(hold.At, q.nextOverdue(now))
+	for _, busy := range t.poll.busy {
+		q.waitAside(&busy.refusal)
+		wakeAt = min(wakeAt, busy.refusal.At)
+		q.onGuess = q.onGuess || isGuess(&busy.refusal)
+		OpenAt(&t.permit, busy.job, busy.Node)
+		t.permit.Stay(now, &busy.refusal)
+		t.host.Blocked(&busy.refusal)
+	}
+	t.setAlarm(q, wakeAt)
+}
+
+// waitAside adds a refusal to those that the queue waits for.
+func (q *queue[J]) waitAside(r *admit.Refusal) {
+	waiter := &admit.Waiter{Wake: q.wokenByPolicy}
+	waiter.WaitAside(*r)
+	q.memberWaiters = append(q.memberWaiters, waiter)
+}
+
+// PoolChanged must be called when a pool whose jobs wait at or below n has gained or lost a member. The jobs that
+// no member could now take fail.
+func (t *Tree[J]) PoolChanged(n *Node[J]) {
+	t.Reconsider()
+	if n.queue == nil {
+		return
+	}
+	t.RecheckPath(n)
+	if t.highestCost > 0 {
+		t.review(n.queue, t.lock.Now(), func(j J) bool { return j.Options().Costs != nil })
+	}
+}
+
+// Reconsider has the policies asked again for every queue that waits for a pool's members or for a batch to fill. More
+// things can change such a wait than could wake the queue, and such queues are few.
+func (t *Tree[J]) Reconsider() {
+	for q := range t.unsettled {
+		t.Recheck(q.node)
+	}
+}

@@ -1,0 +1,176 @@
+package scheduler
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/sluice/sluice/internal/fairq"
+	"github.com/sluice/sluice/internal/filling"
+	"github.com/sluice/sluice/quota"
+)
+
+// Batcher joins waiting items into one job, for an API that takes many in a request. A batch closes when it is admitted,
+// so it grows for as long as it has to wait, and an item on an idle quota goes at once.
+//
+// A batch counts as one request, and as the sum of its items in other units. It takes as many items as those limits
+// hold. Batches that are not full are spread over a window, so that they do not use up what later items will need.
+//
+// A Batcher is safe for concurrent use, and has nothing to close.
+type Batcher[In, Out any] struct {
+	batcher batcher
+	run     func(context.Context, []In) ([]Result[Out], error)
+}
+
+// NewBatcher returns a batcher whose batches run at a target, with up to most items each.
+//
+// run must return a result for each item, in order, or an error for them all. Its context belongs to none of the items:
+// it has none of their values, and is cancelled when all have left. [Observe], [Settle] and [Pool.Chosen] work with it.
+func NewBatcher[In, Out any](to Target, most int, run func(context.Context, []In) ([]Result[Out], error)) *Batcher[In, Out] {
+	must(to != nil, "NewBatcher: the target is nil")
+	must(most > 0, "NewBatcher: most is %d: it must be positive", most)
+	must(run != nil, "NewBatcher: run is nil")
+	b := &Batcher[In, Out]{run: run}
+	core := &b.batcher
+	*core = batcher{to: to, pacer: filling.New(most), newCall: b.newCall}
+	core.name = strconv.FormatUint(to.scheduler().batchers.Add(1), 10)
+	core.terms = fairq.Batch{Most: most, FillUntil: core.fillUntilLocked}
+	return b
+}
+
+// Submit queues an item and returns its future, as [Submit] does for a job. The options apply to this item
+// alone, and one that is retried joins a later batch. A [Cost] in requests is ignored. A batch has the longest
+// [RunTimeout] of its items, or none unless they all have one.
+//
+// If ctx ends or the future is cancelled, the item fails at once, even while its batch runs. The others go on.
+func (b *Batcher[In, Out]) Submit(ctx context.Context, in In, opts ...JobOption) *Future[Out] {
+	it := &item[In, Out]{in: in}
+	j, o := &it.job, &it.options
+	invalid := o.init(opts)
+	o.Costs = slices.DeleteFunc(o.Costs, func(c quota.Cost) bool { return c.Unit == quota.Requests })
+	o.Batch = &b.batcher.terms
+	o.batcher = &b.batcher
+	j.options = o
+	j.task = it
+	j.ctx.Init(ctx, j)
+	j.submit(ctx, &b.batcher, invalid)
+	return &it.Future
+}
+
+// item is the one allocation of an item. It is a job that waits as any other does. When its turn comes, it is
+// carried by a batch instead of being run.
+type item[In, Out any] struct {
+	Future[Out]
+	options jobOptions
+	in      In
+}
+
+func (it *item[In, Out]) discardFunc() { it.in = *new(In) }
+
+// call is the typed half of a batch.
+type call interface {
+	// run calls the batcher's func, without the lock, and keeps its results.
+	run(ctx context.Context) error
+
+	// errOf returns the error in one item's result. deliverLocked gives that item its value.
+	errOf(i int) error
+	deliverLocked(i int, to *job)
+}
+
+type typedCall[In, Out any] struct {
+	fn      func(context.Context, []In) ([]Result[Out], error)
+	inputs  []In
+	results []Result[Out]
+}
+
+func (b *Batcher[In, Out]) newCall(items []*job) call {
+	c := &typedCall[In, Out]{fn: b.run, inputs: make([]In, len(items))}
+	for i, j := range items {
+		c.inputs[i] = j.task.(*item[In, Out]).in
+	}
+	return c
+}
+
+func (c *typedCall[In, Out]) run(ctx context.Context) (err error) {
+	c.results, err = c.fn(ctx, c.inputs)
+	if err == nil && len(c.results) != len(c.inputs) {
+		// With results missing or too many, none can be trusted to be in its item's place.
+		err = fmt.Errorf("scheduler: a batch of %d items returned %d results", len(c.inputs), len(c.results))
+	}
+	return err
+}
+
+func (c *typedCall[In, Out]) errOf(i int) error { return c.results[i].Err }
+
+func (c *typedCall[In, Out]) deliverLocked(i int, to *job) {
+	to.task.(*item[In, Out]).value = c.results[i].Value
+}
+
+// batcher is the part of a Batcher that does not depend on its types. It is the [Target] of its items.
+//
+// Items wait at a node of their own, so that a batch which is filling holds up no other job. The node is a key in
+// the set batchersName under the batcher's target, and is dropped when idle.
+type batcher struct {
+	to      Target
+	name    string
+	terms   fairq.Batch
+	newCall func(items []*job) call
+
+	// The scheduler's lock guards these.
+	node  *node // where its items last waited
+	pacer filling.Pacer
+}
+
+// batchersName is what statistics call the set of a target's batchers.
+const batchersName = "(batchers)"
+
+func (b *batcher) scheduler() *Scheduler { return b.to.scheduler() }
+
+func (b *batcher) nodeLocked(ctx context.Context) (*node, error) {
+	target, err := b.to.nodeLocked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	set := target.childLocked(batchersName)
+	if set == nil {
+		set = new(node)
+		target.addSetLocked(set, batchersName)
+		set.transient = true
+	}
+	b.node = set.childLocked(b.name)
+	if b.node == nil {
+		b.node = new(node)
+		_ = set.prepare(b.node, b.name, keyNode, nil) // only a policy can make it fail
+		b.node.ensureChildrenLocked().pool = target.poolLocked()
+		set.adoptLocked(b.node)
+	}
+	return b.node, nil
+}
+
+// fillUntilLocked returns the time before which no batch is to start. A scheduler that is shutting down
+// has no later items to wait for.
+func (b *batcher) fillUntilLocked() quota.Instant {
+	if b.node.s.state != open {
+		return quota.Always
+	}
+	return b.pacer.Until(int(b.node.Waiting))
+}
+
+// pushLocked puts an item into the queue. That may fill its batch, or bring a deadline that ends the filling.
+func (b *batcher) pushLocked(j *job) {
+	s := j.node.s
+	before := b.fillUntilLocked()
+	lastCall := s.queues.Deadline(j)
+	if lastCall != quota.Forever {
+		lastCall = halfway(s.lock.Now(), lastCall)
+	}
+	if wait := j.options.MaxWait; wait > 0 {
+		lastCall = min(lastCall, s.lock.Now().Add(wait))
+	}
+	b.pacer.Joining(int(j.node.Waiting), lastCall)
+	s.queues.Push(j)
+	if b.fillUntilLocked() < before {
+		s.queues.Recheck(j.Node())
+	}
+}
