@@ -41,7 +41,7 @@ func (r *Rate) Set(limit quota.Limit, burst int64) error {
 }
 
 func validRate(limit quota.Limit, burst int64) error {
-	if limit.Fixed || limit.Calendar != nil {
+	if limit.Fixed || limit.Calendar != nil || limit.Per == quota.Month {
 		return errNotSmooth
 	}
 	return cmp.Or(limit.Validate(), positive("burst", burst))

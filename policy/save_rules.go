@@ -28,7 +28,7 @@ func windowShape(l quota.Limit) saved.Shape {
 		shape.Kind = saved.Fixed
 	case l.Calendar != nil:
 		shape.Kind = saved.Calendar
-		shape.Zone = l.Calendar.String()
+		shape.Zone = saved.ZoneOf(l)
 	}
 	return shape
 }

@@ -11,7 +11,7 @@ import (
 // Windows keeps several limits at once, such as 20 a second and 100 in two
 // minutes. It is the policy for a limit that an API documents.
 //
-// A limit is rolling and exact unless it is Fixed or has a Calendar.
+// A limit is rolling and exact unless it is Fixed or has a Calendar. For a monthly quota, see [quota.Month].
 //
 // Servers count a request when it reaches them. Windows takes it to have arrived by the
 // earliest of the job's end, its first observed answer, and its start plus a margin. A rolling

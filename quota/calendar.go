@@ -12,6 +12,9 @@ func (l Limit) WindowAt(t Instant) (start, end Instant) {
 	if l.Calendar == nil {
 		return t, t.Add(l.Per)
 	}
+	if l.Per == Month {
+		return l.monthAt(t, 0)
+	}
 	year, month, date := t.Time().In(l.Calendar).Date()
 	midnight := func(daysLater int) Instant { return firstInstant(year, month, date+daysLater, l.Calendar) }
 
@@ -27,14 +30,28 @@ func (l Limit) WindowAt(t Instant) (start, end Instant) {
 	if daysPassed < 0 {
 		daysPassed += periodDays
 	}
-	end = midnight(periodDays - daysPassed)
-	if end <= t {
-		end = Forever // the period outlasts what an Instant can hold
-	}
-	return min(midnight(-daysPassed), t), end
+	return min(midnight(-daysPassed), t), midnight(periodDays - daysPassed)
 }
 
-// firstInstant returns when a date begins, even where the clocks skip its midnight or all of it.
+// monthAt returns the window of a monthly limit that comes so many months after the one around t.
+func (l Limit) monthAt(t Instant, monthsLater int) (start, end Instant) {
+	year, month, _ := t.Time().In(l.Calendar).Date()
+	if t < l.billingStart(year, month) {
+		month--
+	}
+	month += time.Month(monthsLater)
+	return l.billingStart(year, month), l.billingStart(year, month+1)
+}
+
+// billingStart returns when the billing day of a month begins. Each month's is worked out from
+// BillingDay and not from the month before, so a short month does not move the later ones.
+func (l Limit) billingStart(year int, month time.Month) Instant {
+	lastDate := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+	return firstInstant(year, month, min(max(l.BillingDay, 1), lastDate), l.Calendar)
+}
+
+// firstInstant returns when a date begins, even where the clocks skip or repeat its midnight, or skip all of it.
+// For a date that an Instant cannot hold, it returns [Always] or [Forever].
 func firstInstant(year int, month time.Month, date int, zone *time.Location) Instant {
 	t := time.Date(year, month, date, 0, 0, 0, 0, zone)
 	// For a midnight that does not exist, time.Date may give a moment of the day before. The
@@ -45,5 +62,11 @@ func firstInstant(year int, month time.Month, date int, zone *time.Location) Ins
 	if got.Before(asked) {
 		_, t = t.ZoneBounds()
 	}
-	return Instant(t.UnixNano())
+	// For a midnight that comes twice, time.Date may give the second, at which the clocks go back.
+	justBefore := t.Add(-time.Nanosecond)
+	if justBefore.Day() == t.Day() {
+		_, oldOffset := justBefore.Zone()
+		t = asked.Add(-time.Duration(oldOffset) * time.Second)
+	}
+	return Instant(t.Sub(time.Unix(0, 0)))
 }

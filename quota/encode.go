@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// String returns l in a form that [ParseLimits] reads, such as "100/2min" or
-// "1000/day calendar America/New_York".
+// String returns l in a form that [ParseLimits] reads, such as "100/2min",
+// "1000/day calendar America/New_York" or "5000/month calendar UTC from 15".
 func (l Limit) String() string {
 	if l == Unlimited {
 		return "unlimited"
@@ -23,11 +23,17 @@ func (l Limit) String() string {
 	if l.Calendar != nil {
 		text += " calendar " + formatZone(l.Calendar)
 	}
+	if l.BillingDay != 0 && l.BillingDay != 1 {
+		text += " from " + strconv.Itoa(l.BillingDay)
+	}
 	return text
 }
 
 // formatPeriod writes a period in the longest unit that divides it.
 func formatPeriod(per time.Duration) string {
+	if per == Month {
+		return "month"
+	}
 	for _, u := range periodUnits {
 		switch {
 		case per == u.length:

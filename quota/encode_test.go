@@ -47,6 +47,8 @@ func TestLimitRoundTrips(t *testing.T) {
 		"1000/day calendar America/New_York": {Count: 1000, Per: day, Calendar: newYork},
 		"1/week calendar Local":              {Count: 1, Per: 7 * day, Calendar: time.Local},
 		"1/h calendar UTC+05:30":             {Count: 1, Per: time.Hour, Calendar: time.FixedZone("India", 19800)},
+		"9/month calendar UTC":               {Count: 9, Per: quota.Month, Calendar: time.UTC},
+		"9/month calendar Local from 31":     {Count: 9, Per: quota.Month, Calendar: time.Local, BillingDay: 31},
 	} {
 		assert.Equal(t, text, l.String())
 		assertRoundTrip(t, l)
@@ -102,5 +104,7 @@ func TestLimitsAsFlags(t *testing.T) {
 	assert.Equal(t, "60/min", one.String())
 	assert.Equal(t, "10/s, 500/min", many.String())
 	assert.Equal(t, "1/h", preset.String())
+	require.NoError(t, flags.Parse([]string{"-one", "1M/month calendar UTC from 15"}))
+	assert.Equal(t, quota.Limit{Count: 1e6, Per: quota.Month, Calendar: time.UTC, BillingDay: 15}, one)
 	assert.ErrorContains(t, flags.Parse([]string{"-one=100abc"}), `"100abc"`)
 }

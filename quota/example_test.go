@@ -20,6 +20,22 @@ func ExampleLimit_WindowAt() {
 	// 2027-03-02 15:00:00 +0000 UTC
 }
 
+func ExampleMonth() {
+	plan := quota.Limit{Count: 1_000_000, Per: quota.Month, Calendar: time.UTC, BillingDay: 31}
+	fmt.Println(plan)
+
+	at := quota.Instant(time.Date(2027, time.January, 10, 0, 0, 0, 0, time.UTC).UnixNano())
+	for range 3 {
+		_, at = plan.WindowAt(at)
+		fmt.Println("resets on", at.Time().UTC().Format("2 January"))
+	}
+	// Output:
+	// 1000000/month calendar UTC from 31
+	// resets on 31 January
+	// resets on 28 February
+	// resets on 31 March
+}
+
 func ExampleLimit_Validate() {
 	fmt.Println(quota.Limit{Per: time.Second}.Validate())
 	fmt.Println(quota.Unlimited.Validate())

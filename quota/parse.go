@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -16,6 +17,9 @@ const (
 
 	// quotedText is how much of a text that is too long its error shows.
 	quotedText = 32
+
+	// monthExample is how errors show a monthly limit.
+	monthExample = `"1000/month calendar UTC from 15"`
 )
 
 // ParseLimits reads limits as people write them, in any letter case:
@@ -27,10 +31,12 @@ const (
 //	0.5/s                    a fraction is spaced evenly: 1/2s
 //	1000/day fixed           sets Fixed
 //	1000/day calendar UTC    sets Calendar: a zone's name, Local or UTC+05:30
+//	1M/month calendar UTC    sets Per to [Month]
+//	1M/month calendar UTC from 15    and sets BillingDay
 //	unlimited
 //	{"m":100,"i":"1m"}       or any other JSON that [Limits] accepts
 //
-// It refuses what could be misread: months and years, whose length varies;
+// It refuses what could be misread: years, and months with no calendar, whose length varies;
 // "1.000", which is one or a thousand; and "30k TPM", because a Limit has no
 // unit and would meter requests. Write "30k/min" and use policy.InUnit for that.
 // Empty text, and text over 4096 bytes, are errors too.
@@ -110,7 +116,7 @@ func splitLimits(text string) []string {
 }
 
 // groupsDigits reports whether the separator that begins rest is the comma of a number, as in
-// "1,000/day". A limit never ends in a digit unless it names a zone, as in "UTC+05:30,10/s".
+// "1,000/day". A limit never ends in a digit unless it has a calendar, as in "UTC+05:30,10/s".
 func groupsDigits(item, rest string) bool {
 	afterComma, isComma := strings.CutPrefix(rest, ",")
 	if !isComma || item == "" || afterComma == "" {
@@ -127,6 +133,13 @@ func tidySpaces(text string) string { return strings.Join(strings.Fields(text), 
 var (
 	// windowKind splits "10/s calendar window UTC" into the limit, the kind and the zone.
 	windowKind = regexp.MustCompile(`(?i)^(.*?) (rolling|sliding|fixed|calendar)(?: window)?(?: (\S+))?$`)
+
+	// calendarPeriod matches "calendar month", which is how people say "month calendar".
+	calendarPeriod = regexp.MustCompile(`(?i)\b(calendar) (day|week|month)\b`)
+
+	// billingPart matches "from 15" and "starting on the 15th of each month", and gives the date.
+	billingPart = regexp.MustCompile(`(?i)(?:^| )(?:from|starting(?: on| from)?|billing day)(?: the)?(?: day)? (\S+?)(?:st|nd|rd|th)?` +
+		`(?: day)?(?: of (?:the|each|every) month)?\.?( |$)`)
 
 	// countPart splits "1.5k calls/h" into the digits, the scale and the rest.
 	countPart = regexp.MustCompile(`^([-+]?[\d.](?:[\d.,_' ]*\d)?) ?(?:(k|m|thousand|million)\b)? ?(.*)$`)
@@ -145,15 +158,33 @@ var (
 
 // parseLimit reads one item of a list.
 func parseLimit(item string) (Limit, error) {
+	billingDay, item, err := cutBillingDay(item)
+	if err != nil {
+		return Limit{}, err
+	}
 	l, item, err := cutWindowKind(item)
 	if err != nil {
 		return Limit{}, err
 	}
-	item = strings.ToLower(item)
-	if item == "unlimited" || item == "no limit" {
+	l, err = parseCountAndPeriod(l, item)
+	switch {
+	case billingDay != 0 && (item == "" || err == nil && l.Per != Month):
+		return Limit{}, errors.New(`a billing day goes right after a monthly limit, as in ` + monthExample)
+	case err != nil:
+		return Limit{}, err
+	case billingDay > 1: // The 1st stays zero, so that the limit equals one that names no day.
+		l.BillingDay = billingDay
+	}
+	return l, l.Validate()
+}
+
+// parseCountAndPeriod reads text such as "10 requests per minute" into l, which has the kind of window.
+func parseCountAndPeriod(l Limit, text string) (Limit, error) {
+	lower := strings.ToLower(text)
+	if lower == "unlimited" || lower == "no limit" {
 		return Unlimited, nil
 	}
-	m := countPart.FindStringSubmatch(item)
+	m := countPart.FindStringSubmatch(lower)
 	if m == nil {
 		return Limit{}, errLimitShape
 	}
@@ -165,6 +196,10 @@ func parseLimit(item string) (Limit, error) {
 	l.Per, err = parseRate(rest)
 	if err != nil {
 		return Limit{}, err
+	}
+	if l.Per == Month && l.Calendar == nil {
+		return Limit{}, fmt.Errorf(`months vary in length: write %q with the server's time zone, and add "from 15" `+
+			`if its months begin on the 15th; for any other window, give the period in days, such as "31 days"`, text+" calendar UTC")
 	}
 	if !count.IsInt() {
 		if l.Fixed || l.Calendar != nil {
@@ -180,13 +215,28 @@ func parseLimit(item string) (Limit, error) {
 		return Limit{}, errors.New("the count is too large")
 	}
 	l.Count = count.Num().Int64()
-	return l, l.Validate()
+	return l, nil
+}
+
+// cutBillingDay reads a part such as "from 15". It returns the date, or 0 if there is no such
+// part, and the rest of the item.
+func cutBillingDay(item string) (date int, rest string, err error) {
+	m := billingPart.FindStringSubmatch(item)
+	if m == nil {
+		return 0, item, nil
+	}
+	part, number, spaceAfter := m[0], m[1], m[2]
+	date, err = strconv.Atoi(number)
+	if err != nil || date < 1 || date > lastBillingDay {
+		return 0, "", fmt.Errorf(`%q names no billing day: write "from 1" to "from 31", which is the last day of every month`, strings.TrimSpace(part))
+	}
+	return date, strings.TrimSpace(strings.Replace(item, part, spaceAfter, 1)), nil
 }
 
 // cutWindowKind reads an ending such as "fixed" or "calendar UTC". It returns a Limit with
 // only that set, and the text before it.
 func cutWindowKind(item string) (l Limit, before string, err error) {
-	m := windowKind.FindStringSubmatch(item)
+	m := windowKind.FindStringSubmatch(calendarPeriod.ReplaceAllString(item, "$2 $1"))
 	if m == nil {
 		return l, item, nil
 	}

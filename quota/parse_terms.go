@@ -56,11 +56,19 @@ var (
 	periodTerm = regexp.MustCompile(`^(\d*\.?\d+)?[ -]?(\pL+)\.? ?`)
 
 	// unevenUnit matches the units whose length varies.
-	unevenUnit = regexp.MustCompile(`^(?:mo|mon|mth|month|y|yr|year)s?$`)
+	unevenUnit = regexp.MustCompile(`^(?:` + monthNames + `|y|yr|year)s?$`)
+
+	// oneMonth matches the only period in such a unit that a limit can have.
+	oneMonth = regexp.MustCompile(`^(?:1[ -]?)?(?:` + monthNames + `)s?\.?$`)
 )
 
-// parsePeriod reads "min", "2 minutes" or "1h30m".
+const monthNames = `mo|mon|mth|month`
+
+// parsePeriod reads "min", "2 minutes", "1h30m" or "month".
 func parsePeriod(text string) (time.Duration, error) {
+	if oneMonth.MatchString(text) {
+		return Month, nil
+	}
 	total := new(big.Rat)
 	rest := text
 	for {
@@ -92,9 +100,10 @@ func periodUnit(name string) (time.Duration, error) {
 		}
 	}
 	if unevenUnit.MatchString(name) {
-		return 0, errors.New(`months and years vary in length: give the period in days, such as "31 days"`)
+		return 0, errors.New(`months and years vary in length: write a single month like ` + monthExample +
+			`, where the billing day is optional, or give the period in days, such as "31 days"`)
 	}
-	return 0, fmt.Errorf("%q is not a unit of time: use ms, s, min, h, day or week", name)
+	return 0, fmt.Errorf("%q is not a unit of time: use ms, s, min, h, day, week or month", name)
 }
 
 // ceilDuration rounds up, so that rounding never loosens a limit.

@@ -34,6 +34,20 @@ var spellings = []struct {
 	{quota.Limit{Count: 1, Per: 400 * time.Millisecond}, []string{"2.5/s", "2.5000/s"}},
 	{quota.Limit{Count: 9, Per: time.Hour, Fixed: true}, []string{"9/h fixed", "9 per hour FIXED window"}},
 	{quota.Limit{Count: 9, Per: time.Hour, Calendar: time.UTC}, []string{"9/h calendar UTC", "9/H Calendar utc"}},
+	{quota.Limit{Count: 1e6, Per: quota.Month, Calendar: time.UTC}, []string{
+		"1M/month calendar UTC", "1m/Month Calendar utc", "1M/months calendar UTC", "1M/mo calendar UTC", "1M/1mo. calendar UTC",
+		"1,000,000 requests per month calendar UTC", "1 million a month calendar window UTC", "1M monthly calendar UTC",
+		"1M every 1 month calendar UTC", "1M per calendar month UTC", "1M/month calendar UTC from 1", "1M/month calendar UTC from the 1st",
+	}},
+	{quota.Limit{Count: 1e6, Per: quota.Month, Calendar: time.UTC, BillingDay: 15}, []string{
+		"1M/month calendar UTC from 15", "1M/MONTH CALENDAR UTC FROM THE 15TH", "1M per month  calendar  UTC  from  15th",
+		"1M/month calendar UTC from day 15", "1M/month calendar UTC from the 15th day of each month.", "1M/month calendar UTC from 15.",
+		"1M/month calendar UTC starting on the 15th", "1M/month calendar UTC billing day 15", "1M/month from 15 calendar UTC",
+		"1M/calendar month UTC from 15", `"1M/month calendar UTC from 15"`, `{"m":1000000,"i":"month calendar UTC from 15"}`,
+	}},
+	{quota.Limit{Count: 5, Per: quota.Month, Calendar: time.UTC, BillingDay: 2}, []string{"5/month calendar UTC from 02", "5/mth calendar UTC from the 2nd"}},
+	{quota.Limit{Count: 5, Per: quota.Month, Calendar: time.UTC, BillingDay: 31}, []string{"5/month calendar UTC from the 31st"}},
+	{quota.Limit{Count: 5, Per: 2629746 * time.Second}, []string{"5/2629746s"}}, // a mean month, but an ordinary period
 	{quota.Unlimited, []string{"unlimited", "UNLIMITED", "No limit"}},
 }
 
@@ -56,6 +70,9 @@ func TestParseLimitsLists(t *testing.T) {
 		"10 RPS, and 5 thousand a day":        "10/s, 5000/day",
 		"1/day calendar Etc/GMT+5,100/s":      "1/day calendar UTC-05:00, 100/s",
 		"1/day calendar america/new_york,2/s": "1/day calendar America/New_York, 2/s",
+		"1/mo calendar UTC from 15,100/s":     "1/month calendar UTC from 15, 100/s",
+		"1/mo calendar asia/tokyo from 3rd":   "1/month calendar Asia/Tokyo from 3",
+		"9 per calendar day UTC and 2/s":      "9/day calendar UTC, 2/s",
 		`["10/s, 20/min", {"m":30,"i":"1h"}]`: "10/s, 20/min, 30/h",
 	} {
 		got, err := quota.ParseLimits(text)
@@ -76,12 +93,16 @@ func TestParseLimitsErrors(t *testing.T) {
 		"thousands or a frac":    {"1.000/day"},
 		"not a period":           {"10/", "10/60", "10/-1s", "10/-s", "10/s 500/min", "10/s abc", "10/min/user"},
 		"not a unit of time":     {"10/sabc", "10/fortnight"},
-		"vary in length":         {"1000 per month", "5/mo", "1/2 years", "9 monthly"},
+		"vary in length":         {"1000 per month", "5/mo", "1/2 years", "9 monthly", "0.5/month", "9/month fixed", "9/month rolling", "9/month from 15"},
+		"write a single month":   {"9/month UTC", "9/3 months calendar UTC", "9/1.5mo calendar UTC", "9/1mo 2d calendar UTC", "9/year calendar UTC"},
+		"names no billing day":   {"9/mo calendar UTC from 0", "9/mo calendar UTC from 32", "9/mo calendar UTC from -1", "9/mo calendar UTC from the last day"},
+		"after a monthly limit":  {"9/day calendar UTC from 15", "9/s from 1", "9/month calendar UTC, from 15", "unlimited from 3"},
+		"times quota.Month":      {"1/5259492000000002ns"},
 		`InUnit("tokens"`:        {"30k TPM", "30000 tokens/min"},
-		"needs a time zone":      {"1/day calendar"},
+		"needs a time zone":      {"1/day calendar", "1/month calendar", "1/month calendar from 15", "1 per calendar month"},
 		"unknown time zone":      {"1/day calendar Mars/Olympus"},
 		"divide a day":           {"1/7h calendar UTC"},
-		"whole count":            {"0.5/s fixed"},
+		"whole count":            {"0.5/s fixed", "0.5/month calendar UTC"},
 		"unexpected":             {"1/s fixed UTC"},
 		"nothing else":           {`{"m":1}`, `{"m":1,"i":60}`, `{"m":1,"i":"1s","x":1}`, `{"m":true,"i":"1s"}`, `{"m":1,"i":"1s"}, 2/min`},
 	} {
@@ -112,6 +133,7 @@ func FuzzParseLimits(f *testing.F) {
 		}
 	}
 	f.Add("10/s, 1/day calendar UTC+05:30")
+	f.Add("1M/month calendar America/New_York from the 31st,10/s")
 	f.Fuzz(func(t *testing.T, text string) {
 		limits, err := quota.ParseLimits(text)
 		if err != nil {
@@ -133,5 +155,5 @@ func ExampleParseLimits() {
 	fmt.Println(err)
 	// Output:
 	// 10/s, 1000/h, 2000000/day calendar UTC
-	// quota: invalid limit "1000 per month": months and years vary in length: give the period in days, such as "31 days"
+	// quota: invalid limit "1000 per month": months vary in length: write "1000 per month calendar UTC" with the server's time zone, and add "from 15" if its months begin on the 15th; for any other window, give the period in days, such as "31 days"
 }

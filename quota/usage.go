@@ -77,6 +77,8 @@ func (u Usage) TimeToAdmit(jobs, cost float64, duration time.Duration) time.Dura
 		wait = u.waitForExpiry(short, duration)
 	case u.Limit.Fixed: // each window is timed from its first arrival
 		wait = u.waitForSteps(math.Ceil(short/count), per+float64(min(duration, u.Margin)))
+	case u.Limit.Per == Month && u.Limit.Calendar != nil && !u.Start.IsZero():
+		wait = u.waitForMonths(math.Ceil(short / count))
 	default:
 		wait = u.waitForSteps(math.Ceil(short/count), per)
 	}
@@ -92,6 +94,18 @@ func (u Usage) waitForSteps(steps, interval float64) float64 {
 		return steps * interval
 	}
 	return float64(u.Left) + (steps-1)*interval
+}
+
+// waitForMonths returns the time until the last of some months ends. The first is the current one.
+func (u Usage) waitForMonths(months float64) float64 {
+	const longestDuration = math.MaxInt64 / Month // in months
+	start := Instant(u.Start.UnixNano())
+	_, firstEnd := u.Limit.monthAt(start, 0)
+	_, lastEnd := u.Limit.monthAt(start, int(min(months-1, float64(longestDuration))))
+	if lastEnd == Forever {
+		return math.Inf(1)
+	}
+	return float64(u.Left) + float64(lastEnd.Sub(firstEnd))
 }
 
 // waitForSlots returns the time until short more jobs have had a slot of a gate.

@@ -83,7 +83,19 @@ type Shape struct {
 	Kind  Kind          `json:"kind"`
 	Count int64         `json:"count,omitempty"`
 	Per   time.Duration `json:"per_ns,omitempty"`
-	Zone  string        `json:"zone,omitempty"`
+	Zone  string        `json:"zone,omitempty"` // as [ZoneOf] returns it
+}
+
+// ZoneOf returns what tells a calendar limit's windows from others of the same period: the name of
+// its time zone, and any billing day but the 1st, as in "UTC from 15". Keys in Redis hold it too.
+//
+// The day has no field of its own because an older release would drop that field. It could then not
+// match the checksum of a state whose fields a store has reordered.
+func ZoneOf(l quota.Limit) string {
+	if l.BillingDay > 1 {
+		return fmt.Sprintf("%s from %d", l.Calendar, l.BillingDay)
+	}
+	return l.Calendar.String()
 }
 
 // Limit returns the shape's count and period.

@@ -1,6 +1,10 @@
 package redispolicy
 
-import "github.com/sluice/sluice/quota"
+import (
+	"cmp"
+
+	"github.com/sluice/sluice/quota"
+)
 
 // counter is a member's side of one of the key's counters. An amount passes through these fields:
 //
@@ -226,7 +230,14 @@ func (k *counter) spentExactlyItsHold() bool {
 // count against the limit. It assumes the worst: that the limit was used up before the spend.
 func (k *counter) unreportedSpendStillCounts(now quota.Instant) bool {
 	refillTime := k.refillTime(k.Cap + k.unsent.n + k.sent.n)
-	counts := func(s spend) bool { return s.n > 0 && now < s.at.Add(refillTime) }
+	counts := func(s spend) bool {
+		backAt := s.at.Add(refillTime)
+		if k.limit.Calendar != nil { // A month may be longer than its Per.
+			_, end := k.limit.WindowAt(s.at)
+			backAt = max(backAt, end)
+		}
+		return s.n > 0 && now < backAt
+	}
 	return counts(k.unsent) || counts(k.sent)
 }
 
@@ -251,6 +262,11 @@ func (k *counter) usage(now quota.Instant) quota.Usage {
 		if k.fleetCap < k.Cap {
 			u.Capacity = k.fleetCap
 		}
+	}
+	if k.limit.Calendar != nil { // Its window is known even while nothing is used.
+		start, end := k.limit.WindowAt(now)
+		u.Start = start.Time()
+		u.Left = cmp.Or(u.Left, end.Sub(now))
 	}
 	return u
 }

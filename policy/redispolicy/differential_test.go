@@ -67,6 +67,10 @@ func randomModel(t *testing.T, r *rand.Rand, kind string) model {
 		zone, err := time.LoadLocation("America/New_York")
 		require.NoError(t, err)
 		limit.Calendar, limit.Per = zone, []time.Duration{time.Hour, 24 * time.Hour, 7 * 24 * time.Hour}[r.IntN(3)]
+	case "month":
+		zone, err := time.LoadLocation("Europe/London")
+		require.NoError(t, err)
+		limit.Calendar, limit.Per, limit.BillingDay = zone, quota.Month, []int{0, 15, 29, 30, 31}[r.IntN(5)]
 	default:
 		limit.Fixed = true
 	}
@@ -126,7 +130,7 @@ func TestTheScriptAgreesWithPackageQuota(t *testing.T) {
 	if redistest.Installed(t) {
 		seeds = 25
 	}
-	for _, kind := range []string{"rate", "drip", "rolling", "fixed", "calendar"} {
+	for _, kind := range []string{"rate", "drip", "rolling", "fixed", "calendar", "month"} {
 		t.Run(kind, func(t *testing.T) {
 			var admitted, refused int
 			for seed := range seeds {

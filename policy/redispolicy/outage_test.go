@@ -110,8 +110,9 @@ func TestAnEmptyServerHandsOutNoFreshBurst(t *testing.T) {
 		"calendar": func() policy.Policy {
 			return policy.NewWindows(quota.Limit{Count: 100, Per: 24 * time.Hour, Calendar: time.UTC})
 		},
-		"rate": func() policy.Policy { return policy.NewRate(per(1, time.Hour), 100) },
-		"drip": func() policy.Policy { return policy.NewDrip(100, time.Hour, 100) },
+		"month": func() policy.Policy { return monthly(100, 15) },
+		"rate":  func() policy.Policy { return policy.NewRate(per(1, time.Hour), 100) },
+		"drip":  func() policy.Policy { return policy.NewDrip(100, time.Hour, 100) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			timeline(t, func(w *world) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/saved"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 )
@@ -152,7 +153,7 @@ func newSpec(policyName, unit string, u quota.Usage) counterSpec {
 		s.Count = min(u.Limit.Count, maxAmount)
 	case u.Limit.Calendar != nil:
 		s.Kind = kindFixed
-		window = s.per.String() + " " + u.Limit.Calendar.String() + " "
+		window = s.per.String() + " " + saved.ZoneOf(u.Limit) + " "
 	case u.Limit.Fixed:
 		s.Kind = kindFixed
 		window = s.per.String() + " "

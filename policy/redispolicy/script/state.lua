@@ -97,6 +97,7 @@ end
 
 -- Reports whether nobody has stated a counter for so long that it has had time to refill.
 local function isAbandoned(c)
+  if c.edges and now < c.edges[2] then return false end -- The window that was last stated is still open.
   return now >= c.till + refillTime(c, c.cap)
 end
 
@@ -143,6 +144,10 @@ local function newCounter(stated)
 
   local inherited = 0
   local countsSince = now - refillTime(c, c.cap)
+  -- A calendar window counts from its start, which can be more than per ago in a long month. The
+  -- start is ahead of now only if a member's first call comes from a clock that is fast.
+  local windowStart = stated.edges and stated.edges[1] - base
+  if windowStart and windowStart <= now then countsSince = windowStart - 1 end
   for _, old in pairs(counters) do
     if normalResource(old.lane) == normalResource(c.lane) then
       advance(old, now)
