@@ -31,12 +31,11 @@ const (
 //	0.5/s                    a fraction is spaced evenly: 1/2s
 //	1000/day fixed           sets Fixed
 //	1000/day calendar UTC    sets Calendar: a zone's name, Local or UTC+05:30
-//	1M/month calendar UTC    sets Per to [Month]
-//	1M/month calendar UTC from 15    and sets BillingDay
+//	1M/month calendar UTC    sets Per to Month; add "from 15" for a BillingDay
 //	unlimited
 //	{"m":100,"i":"1m"}       or any other JSON that [Limits] accepts
 //
-// It refuses what could be misread: years, and months with no calendar, whose length varies;
+// It refuses what could be misread: years, and months that have no calendar;
 // "1.000", which is one or a thousand; and "30k TPM", because a Limit has no
 // unit and would meter requests. Write "30k/min" and use policy.InUnit for that.
 // Empty text, and text over 4096 bytes, are errors too.
@@ -134,7 +133,7 @@ var (
 	// windowKind splits "10/s calendar window UTC" into the limit, the kind and the zone.
 	windowKind = regexp.MustCompile(`(?i)^(.*?) (rolling|sliding|fixed|calendar)(?: window)?(?: (\S+))?$`)
 
-	// calendarPeriod matches "calendar month", which is how people say "month calendar".
+	// calendarPeriod matches the words of "per calendar month", which are read as "per month calendar".
 	calendarPeriod = regexp.MustCompile(`(?i)\b(calendar) (day|week|month)\b`)
 
 	// billingPart matches "from 15" and "starting on the 15th of each month", and gives the date.
