@@ -43,7 +43,7 @@ func TestAMonthlyQuotaComesBackOnEachBillingDay(t *testing.T) {
 }
 
 func TestARequestInFlightAtTheEndOfAMonthCountsInBoth(t *testing.T) {
-	metering(t, policy.NewWindows(monthOf(5, 15)), func(t *testing.T, m meter) {
+	metering(t, policy.NewWindows(monthOf(5, 15)), func(_ *testing.T, m meter) {
 		m.at(on(time.January, 15) - 100*time.Millisecond)
 		m.spend(3)
 		inFlight := m.hold(2)
