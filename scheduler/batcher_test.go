@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/policy"
@@ -93,13 +94,13 @@ func TestBatchSettlesForAllItsItems(t *testing.T) {
 	})
 }
 
-// waitsOfStream submits items at an even rate, and returns their waits for a result, sorted, and the number of calls.
-func waitsOfStream(r *rig, to scheduler.Target, most, perSecond int, lasts time.Duration) (waits []time.Duration, calls int) {
+// waitsOfStream submits items at an even rate, and returns their waits for a result, sorted.
+func waitsOfStream(r *rig, to scheduler.Target, most, perSecond int, lasts time.Duration) (waits []time.Duration) {
 	d := r.doubler(to, most, 50*time.Millisecond)
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	for at := time.Duration(0); at < lasts; at += time.Second / time.Duration(perSecond) {
-		r.at(at)
+		time.Sleep(at - r.now())
 		wg.Go(func() {
 			_, _ = d.Submit(r.ctx, 0).Await(r.ctx)
 			mu.Lock()
@@ -109,7 +110,7 @@ func waitsOfStream(r *rig, to scheduler.Target, most, perSecond int, lasts time.
 	}
 	wg.Wait()
 	slices.Sort(waits)
-	return waits, len(r.order())
+	return waits
 }
 
 func TestPartialBatchesDoNotUseUpAWindow(t *testing.T) {
@@ -118,7 +119,7 @@ func TestPartialBatchesDoNotUseUpAWindow(t *testing.T) {
 			onRig(t, func(t *testing.T, r *rig) {
 				limits, err := quota.ParseLimits(text)
 				require.NoError(t, err)
-				waits, _ := waitsOfStream(r, r.Endpoint("api", policy.NewWindows(limits...)), 200, 50, 150*time.Second)
+				waits := waitsOfStream(r, r.Endpoint("api", policy.NewWindows(limits...)), 200, 50, 150*time.Second)
 				require.Less(t, waits[len(waits)-1], 1500*time.Millisecond)
 			})
 		})
@@ -129,8 +130,43 @@ func TestPartialBatchesDoNotUseUpAPoolsWindows(t *testing.T) {
 	onPool(t, func(t *testing.T, r poolRig) {
 		r.add("a", aMinute(20))
 		r.add("b", aMinute(40))
-		waits, _ := waitsOfStream(r.rig, r.pool, 200, 20, 150*time.Second)
+		waits := waitsOfStream(r.rig, r.pool, 200, 20, 150*time.Second)
 		require.Less(t, waits[len(waits)-1], 1500*time.Millisecond)
+	})
+}
+
+func TestBatchersThatShareAWindowDoNotUseItUp(t *testing.T) {
+	for _, text := range []string{"60/min", "60/min calendar UTC"} {
+		for _, batchers := range []int{2, 6} {
+			onRig(t, func(t *testing.T, r *rig) {
+				limits, err := quota.ParseLimits(text)
+				require.NoError(t, err)
+				api := r.Endpoint("api", policy.NewWindows(limits...))
+				var wg sync.WaitGroup
+				for range batchers {
+					wg.Go(func() {
+						waits := waitsOfStream(r, api, 200, 5, 200*time.Second)
+						// At best each has a call in as many seconds as there are batchers.
+						assert.Less(t, waits[len(waits)-1], 5*time.Duration(batchers)*time.Second, "%d on %s", batchers, text)
+					})
+				}
+				wg.Wait()
+			})
+		}
+	}
+}
+
+func TestBurstOfOtherJobsDoesNotHoldABatch(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		api := r.Endpoint("api", aMinute(60))
+		d := r.doubler(api, 100, 0)
+		for i := range 5 {
+			if i == 2 {
+				scheduler.AwaitAll(r.ctx, r.submitN(30, api, "job", 0))
+			}
+			scheduler.AwaitAll(r.ctx, d.add([]int{i}))
+		}
+		require.Zero(t, r.now())
 	})
 }
 

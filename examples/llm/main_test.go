@@ -8,8 +8,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestEveryPromptIsAnsweredAndNoneRefused(t *testing.T) {
+func TestEveryReportIsEmbeddedAndNoneRefused(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), &out))
-	assert.Contains(t, out.String(), "60 of 60 prompts answered, with 0 429s")
+	assert.Contains(t, out.String(), "200 of 200 reports embedded, with 0 429s")
+	assert.Regexp(t, `(?m)^\d\d? requests for embeddings`, out.String(), "fewer than 100")
+	for tier := range tokenLimits {
+		assert.Regexp(t, `(?m)^[1-9]\d* summaries by the `+tier, out.String())
+	}
 }

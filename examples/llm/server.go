@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -10,43 +9,76 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/sluice/sluice/quota"
 )
 
-// provider is a server on loopback with a bucket of tokens for each model.
+// provider is a server on loopback, with a bucket of tokens for each key and one of requests for embeddings.
 type provider struct {
 	*httptest.Server
-	buckets map[string]*rate.Limiter
-	refused atomic.Int64
+	tokens     map[string]*rate.Limiter // by Authorization header
+	embeddings *rate.Limiter
+
+	refused, embeddingRequests atomic.Int64
+}
+
+func newBucket(limit quota.Limit) *rate.Limiter {
+	return rate.NewLimiter(rate.Limit(float64(limit.Count)/limit.Per.Seconds()), int(limit.Count))
 }
 
 func newProvider() *provider {
-	p := &provider{buckets: map[string]*rate.Limiter{}}
-	for model, limit := range documented {
-		p.buckets[model] = rate.NewLimiter(rate.Limit(float64(limit.Count)/limit.Per.Seconds()), int(limit.Count))
+	p := &provider{tokens: map[string]*rate.Limiter{}, embeddings: newBucket(embeddingLimit)}
+	for tier, limit := range tokenLimits {
+		p.tokens["Bearer "+keyFor(tier)] = newBucket(limit)
 	}
-	p.Server = httptest.NewServer(p)
+	routes := http.NewServeMux()
+	routes.HandleFunc("POST /completions", p.complete)
+	routes.HandleFunc("POST /embeddings", p.embed)
+	p.Server = httptest.NewServer(routes)
 	return p
 }
 
-func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var ask request
-	if err := json.NewDecoder(r.Body).Decode(&ask); err != nil || p.buckets[ask.Model] == nil {
-		http.Error(w, "want JSON that names a model", http.StatusBadRequest)
+func (p *provider) complete(w http.ResponseWriter, r *http.Request) {
+	bucket := p.tokens[r.Header.Get("Authorization")]
+	if bucket == nil {
+		http.Error(w, "unknown key", http.StatusUnauthorized)
+		return
+	}
+	var prompt string
+	if err := json.NewDecoder(r.Body).Decode(&prompt); err != nil {
+		http.Error(w, "want a prompt", http.StatusBadRequest)
 		return
 	}
 	text := strings.Repeat("All is well. ", 25)
-	answer := completion{Text: text, Tokens: tokensIn(ask.Prompt) + tokensIn(text)}
+	answer := completion{Text: text, Tokens: tokensIn(prompt) + tokensIn(text)}
+	if p.admits(w, bucket, answer.Tokens) {
+		_ = json.NewEncoder(w).Encode(answer) // the client reports a broken reply
+	}
+}
 
-	bucket := p.buckets[ask.Model]
-	allowed := bucket.AllowN(time.Now(), int(answer.Tokens))
-	size, left := float64(bucket.Burst()), bucket.Tokens()
-	w.Header().Set("X-RateLimit-Limit-Tokens", fmt.Sprint(size))
-	w.Header().Set("X-RateLimit-Remaining-Tokens", fmt.Sprint(int(left)))
-	w.Header().Set("X-RateLimit-Reset-Tokens", fmt.Sprintf("%.3fs", (size-left)/float64(bucket.Limit())))
-	if !allowed {
-		p.refused.Add(1)
-		http.Error(w, "too many tokens", http.StatusTooManyRequests)
+func (p *provider) embed(w http.ResponseWriter, r *http.Request) {
+	p.embeddingRequests.Add(1)
+	var inputs []string
+	if err := json.NewDecoder(r.Body).Decode(&inputs); err != nil || len(inputs) > maxInputs {
+		http.Error(w, "want a short list of inputs", http.StatusBadRequest)
 		return
 	}
-	_ = json.NewEncoder(w).Encode(answer) // the client reports a broken reply
+	embeddings := make([]embedding, len(inputs))
+	for i, input := range inputs {
+		embeddings[i] = embedding{float64(len(input)), float64(strings.Count(input, " "))}
+	}
+	if p.admits(w, p.embeddings, 1) {
+		_ = json.NewEncoder(w).Encode(embeddings)
+	}
+}
+
+// admits charges a bucket, or refuses the request.
+func (p *provider) admits(w http.ResponseWriter, bucket *rate.Limiter, cost int64) bool {
+	if bucket.AllowN(time.Now(), int(cost)) {
+		return true
+	}
+	p.refused.Add(1)
+	w.Header().Set("Retry-After", "1")
+	http.Error(w, "over the limit", http.StatusTooManyRequests)
+	return false
 }

@@ -8,7 +8,7 @@
 //
 //   - A batch is full if it has all the items that it may, and otherwise partial.
 //   - A window's gap is the time between requests at which what is left of it lasts until it refills.
-//   - A window's allowance is how many partial batches may go without a gap. Each takes one, and one comes
+//   - A window's allowance is how many requests may go without a gap. A partial batch takes from it, and one comes
 //     back in each gap. It is there so that a quiet batcher, or the tail of a burst, does not wait for nothing.
 //
 // A full batch never waits here. Nor does a batch with an item that has used half of the time to its deadline.
@@ -31,9 +31,9 @@ const allowanceParts = 4
 type Pacer struct {
 	most int
 
-	allowances []float64 // what is left of each window's, in the order in which Started is given them
-	lastStart  quota.Instant
-	runTime    time.Duration // of the latest batch to end
+	windows   []window // in the order in which Started is given them
+	lastStart quota.Instant
+	runTime   time.Duration // of the latest batch to end
 
 	partialAt quota.Instant // when the next partial batch may start
 	lastCall  quota.Instant // the earliest among the items that wait
@@ -68,38 +68,69 @@ func (p *Pacer) Started(now quota.Instant, items, waiting int, windows []admit.R
 	full := items == p.most
 	p.cutShort = !full && waiting > 0
 	p.partialAt = now
-	for i, w := range windows {
-		most := float64(max(w.Capacity/allowanceParts, 1))
-		gap := p.gap(w)
-		if i == len(p.allowances) {
-			p.allowances = append(p.allowances, most)
+	sinceLast := now.Sub(p.lastStart)
+	for i, room := range windows {
+		fresh := window{allowance: allowanceOf(room), free: room.Free, spent: 1, requests: 1}
+		if i == len(p.windows) {
+			p.windows = append(p.windows, fresh)
+		} else if room.Per > 0 && sinceLast > room.Per {
+			p.windows[i] = fresh
 		}
-		left := min(p.allowances[i]+float64(now.Sub(p.lastStart))/float64(gap), most)
-		// A full batch is free, unless it goes in place of a partial one that was waiting.
-		if !full || left < 1 {
-			left = max(left-1, 0)
-		}
-		p.allowances[i] = left
-		if left < 1 {
-			p.partialAt = max(p.partialAt, now.Add(time.Duration((1-left)*float64(gap))))
-		}
+		wait := p.windows[i].started(room, full, sinceLast, p.runTime)
+		p.partialAt = max(p.partialAt, now.Add(wait))
 	}
 	p.lastStart = now
 }
 
-// gap is never less than a nanosecond, nor than the gap at which the window's limit can be kept up for ever.
-func (p *Pacer) gap(w admit.Room) time.Duration {
-	untilRefill := w.Left
-	period := w.Per + min(p.runTime, w.Margin) // a window counts a request from its arrival
-	if w.Per > 0 {
+// window is what a pacer remembers of one window, from the start of the latest batch.
+type window struct {
+	allowance float64 // what was left of it
+	free      int64
+	spent     int64   // since the batch before, by anyone
+	requests  float64 // how many are usually spent from one batch to the next
+}
+
+// countRequests updates requests. Other batchers, jobs and processes may use the window too, and their requests need
+// their gaps as well. The count is slow to fall, since a refill hides some of them.
+func (w *window) countRequests(room admit.Room) {
+	const kept = 0.75
+	spent := w.free - room.Free
+	w.free = room.Free
+	if spent > 0 {
+		steady := min(spent, w.spent) // so that one burst does not pass for steady use
+		w.requests = max(float64(steady), w.requests*kept)
+		w.spent = spent
+	}
+}
+
+func allowanceOf(room admit.Room) float64 { return float64(max(room.Capacity/allowanceParts, 1)) }
+
+// started takes in a batch that starts some time after the last, and returns how long the next partial one must wait.
+func (w *window) started(room admit.Room, full bool, sinceLast, runTime time.Duration) time.Duration {
+	w.countRequests(room)
+	requests := w.requests
+	gap, untilRefill := gapOf(room, runTime)
+	w.allowance = min(w.allowance+float64(sinceLast)/float64(gap), allowanceOf(room))
+	// A full batch is free, unless it goes in place of a partial one that was waiting.
+	if !full || w.allowance < requests {
+		w.allowance = max(w.allowance-requests, 0)
+	}
+	wait := time.Duration(max(requests-w.allowance, 0) * float64(gap))
+	return min(wait, max(untilRefill, gap))
+}
+
+// gapOf returns a window's gap, which is never less than that at which its limit can be kept up for ever.
+func gapOf(room admit.Room, runTime time.Duration) (gap, untilRefill time.Duration) {
+	untilRefill = room.Left
+	period := room.Per + min(runTime, room.Margin) // a window counts a request from its arrival
+	if room.Per > 0 {
 		untilRefill = min(untilRefill, period)
 	}
-	steady := period / time.Duration(max(w.Capacity, 1))
-	// With nothing free the window itself holds the next batch, for no longer than it must.
-	if w.Free <= 0 {
-		return max(steady, 1)
+	gap = max(period/time.Duration(max(room.Capacity, 1)), 1)
+	if room.Free > 0 { // otherwise the window itself holds the next batch, for no longer than it must
+		gap = max(gap, untilRefill/time.Duration(room.Free+1))
 	}
-	return max(untilRefill/time.Duration(w.Free+1), steady, 1)
+	return gap, untilRefill
 }
 
 // Windows returns the windows on requests that the path from s has below the stage top, which may be nil.
