@@ -120,7 +120,7 @@ const briefAllowance = refusalTime / 2
 // the probe leaves time for one request to come free, if that costs less than a refusal.
 func (q *quotaModel) slidingAllowance(need int64) time.Duration {
 	w := &q.window
-	if !w.hasReset || q.refill.provenWindows {
+	if !w.hasReset || q.refill.provenWindows || w.calendar != nil {
 		return 0
 	}
 	oneRequest := divideWait(w.likelyLength(), q.limit/need)

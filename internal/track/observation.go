@@ -27,6 +27,7 @@ type observation struct {
 	left         int64
 	windowLength time.Duration // as stated or documented; 0 if it is unknown
 	documented   bool          // the user has stated this limit, so the caller keeps to it already
+	calendar     *calendar     // nil unless that limit has one
 
 	// showsRefill means that more is left than an answer which was counted earlier allowed for.
 	showsRefill bool
@@ -49,7 +50,7 @@ func (o *observation) usedBefore() int64 { return o.limit - o.left - o.concurren
 
 // readCounts fills in the limit, what is left and the window's length, from the reading and the
 // documented limits. It reports whether they tell how much is left.
-func (o *observation) readCounts(r *quota.Reading, documented []quota.Limit) bool {
+func (o *observation) readCounts(r *quota.Reading, documented []quota.Limit, readingTime time.Time) bool {
 	o.windowLength = clampWait(r.Window)
 	if r.HasLimit {
 		o.limit = clampAmount(r.Limit)
@@ -57,13 +58,16 @@ func (o *observation) readCounts(r *quota.Reading, documented []quota.Limit) boo
 		o.limit = clampAmount(r.Remaining) + clampAmount(r.Used)
 	}
 	for _, d := range documented {
-		windowFits := o.windowLength == 0 || (o.windowLength-d.Per).Abs() < headerRounding
+		sameLength := hasLength(d, o.windowLength)
+		windowFits := o.windowLength == 0 || sameLength
 		switch {
 		case o.limit == d.Count && windowFits:
 			o.windowLength = d.Per
 			o.documented = true
-		case o.limit == 0 && !r.HasRemaining && o.windowLength == d.Per:
+			o.calendar = calendarOf(d, o.heardAt, readingTime)
+		case o.limit == 0 && !r.HasRemaining && sameLength:
 			o.limit = clampAmount(d.Count) // the reading says only how much is used, as Binance's does
+			o.calendar = calendarOf(d, o.heardAt, readingTime)
 		}
 	}
 	if r.HasRemaining {
@@ -72,6 +76,15 @@ func (o *observation) readCounts(r *quota.Reading, documented []quota.Limit) boo
 	}
 	o.left = clampAmount(o.limit - clampAmount(r.Used))
 	return o.limit > 0 && r.HasUsed
+}
+
+// windowStart returns the moment after which a spend still counts, in a window of known length.
+func (o *observation) windowStart() quota.Instant {
+	if o.calendar == nil {
+		return o.heardAt.Add(-o.windowLength)
+	}
+	start, _ := o.calendar.windowAt(o.heardAt)
+	return start - 1
 }
 
 // readReset fills in the reset. readingTime is the present on the clock that the reading uses.

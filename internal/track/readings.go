@@ -87,7 +87,7 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 	if req.adopted {
 		o.sentAfter = 0
 	}
-	hasCount := o.readCounts(r, l.Documented)
+	hasCount := o.readCounts(r, l.Documented, e.Time)
 	o.readReset(r, e.Time)
 
 	unit := q.reading.Unit
@@ -114,7 +114,7 @@ func (l *Learner) readQuota(now quota.Instant, req *request, q *quotaModel, r *q
 		// The server states only a limit and a window, so the learner counts its own requests.
 		usable = true
 		o.hasReset = false
-		o.left = clampAmount(o.limit - q.spent.since(now.Add(-o.windowLength)))
+		o.left = clampAmount(o.limit - q.spent.since(o.windowStart()))
 	}
 
 	isCurrent := !q.hasCounts

@@ -27,6 +27,7 @@ type window struct {
 	openedByUs bool
 
 	length       time.Duration // stated or measured; 0 if it is unknown
+	calendar     *calendar     // nil unless the user has documented one
 	longestReset time.Duration // the longest time to a reset that has been seen
 
 	tooShort     time.Duration // a guess at the length that has drawn a refusal
@@ -89,6 +90,7 @@ func (w *window) add(o *observation, position windowPosition) {
 	}
 	w.lastArrival = o.arrival
 	w.lastStated = o.reset
+	w.calendar = o.calendar
 
 	// A stated reset errs on the late side, so the earliest is the best. That is why a later answer
 	// can improve on the first: each timestamp is placed by a Date header, with its own error.
@@ -168,6 +170,9 @@ func (w *window) returnTime(spentAt quota.Instant) quota.Instant {
 	switch {
 	case canCount && w.hasReset:
 		return min(spentAt.Add(w.length), w.lastStated.Add(w.lateBy))
+	case canCount && w.calendar != nil:
+		_, end := w.calendar.windowAt(spentAt)
+		return end
 	case canCount:
 		return spentAt.Add(w.length)
 	case w.hasReset:
