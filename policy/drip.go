@@ -35,5 +35,8 @@ func (d *Drip) Set(capacity int64, interval time.Duration, perDrip int64) error 
 }
 
 func validDrip(capacity int64, interval time.Duration, perDrip int64) error {
+	if interval > 0 && interval%quota.Month == 0 {
+		return errNotSmooth
+	}
 	return cmp.Or(positive("capacity", capacity), positive("interval", interval), positive("perDrip", perDrip))
 }

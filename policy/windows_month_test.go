@@ -161,5 +161,6 @@ func TestOnlyWindowsKeepAMonth(t *testing.T) {
 	for _, limit := range []quota.Limit{monthOf(5, 15), {Count: 5, Per: quota.Month}} {
 		assert.ErrorContains(t, rate.Set(limit, 1), "only Windows can keep")
 	}
+	assert.ErrorContains(t, policy.NewDrip(5, time.Hour, 5).Set(5, quota.Month, 5), "only Windows can keep")
 	assert.ErrorContains(t, policy.NewWindows(monthOf(5, 0)).Set(quota.Limit{Count: 5, Per: quota.Month}), "set a Calendar")
 }
