@@ -70,7 +70,7 @@ func (p *Pacer) Started(now quota.Instant, items, waiting int, windows []admit.R
 	p.partialAt = now
 	sinceLast := now.Sub(p.lastStart)
 	for i, room := range windows {
-		fresh := window{allowance: allowanceOf(room), free: room.Free, spent: 1, requests: 1}
+		fresh := window{allowance: allowanceOf(room), free: room.Free, requests: 1}
 		if i == len(p.windows) {
 			p.windows = append(p.windows, fresh)
 		} else if room.Per > 0 && sinceLast > room.Per {
@@ -86,20 +86,20 @@ func (p *Pacer) Started(now quota.Instant, items, waiting int, windows []admit.R
 type window struct {
 	allowance float64 // what was left of it
 	free      int64
-	spent     int64   // since the batch before, by anyone
 	requests  float64 // how many are usually spent from one batch to the next
 }
 
 // countRequests updates requests. Other batchers, jobs and processes may use the window too, and their requests need
-// their gaps as well. The count is slow to fall, since a refill hides some of them.
+// their gaps as well.
 func (w *window) countRequests(room admit.Room) {
-	const kept = 0.75
+	const (
+		memory   = 4 // about how many counts make up the average
+		mostRise = 4 // a count is cut to this many times the average, so that one burst does not pass for steady use
+	)
 	spent := w.free - room.Free
 	w.free = room.Free
-	if spent > 0 {
-		steady := min(spent, w.spent) // so that one burst does not pass for steady use
-		w.requests = max(float64(steady), w.requests*kept)
-		w.spent = spent
+	if spent > 0 { // otherwise a refill has hidden them
+		w.requests += (min(float64(spent), mostRise*w.requests) - w.requests) / memory
 	}
 }
 
