@@ -154,7 +154,7 @@ func (j *job) publishLocked(err error) {
 	for _, l := range waiting.listeners {
 		l.jobChanged(j)
 	}
-	waiting.party.Finished() // after the listeners, since a batch's wait asks whether its result has arrived
+	waiting.party.Finished() // after the listeners, since a wait for many asks whether its result has arrived
 	if waiting.done != nil {
 		close(waiting.done)
 	}

@@ -127,7 +127,7 @@ func Stream[In, Out any](ctx context.Context, inputs iter.Seq[In], ahead int, su
 	}
 }
 
-// ownResultIn is ownResult for a job of a batch, whose wait is blocked meanwhile.
+// ownResultIn is ownResult for one of many jobs, whose wait is blocked meanwhile.
 func (f *Future[T]) ownResultIn(ctx context.Context, w *lend.Wait) Result[T] {
 	if w != nil && !f.job.Finished() {
 		w.Block(f.job.Finished)

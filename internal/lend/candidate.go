@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// queuedJobs is the jobs of a batch that are queued, in groups by stage. The jobs of one stage mostly share their
+// queuedJobs is those of a wait's many jobs that are queued, in groups by stage. The jobs of one stage mostly share their
 // fate, so a group that is held costs one question however long it is.
 type queuedJobs struct {
 	groups  list.List[stageGroup, groupLinks] // oldest first
@@ -64,7 +64,7 @@ func (w *Wait) setCandidate(p *Party) {
 	}
 }
 
-// lookAhead is how many of a batch's queued jobs have their priorities compared, to bound the time that a pass takes.
+// lookAhead is how many of a wait's queued jobs have their priorities compared, to bound the time that a pass takes.
 const lookAhead = 256
 
 // chooseCandidate returns the awaited job that a loan would start soonest, or nil if none is queued. Among equals

@@ -14,7 +14,7 @@
 //   - A [Party] is a job that awaits another or is awaited. Other jobs have no record here.
 //   - A running party is working, awaiting (blocked on other jobs), or returning (no longer blocked, but
 //     held until nobody else is working in its slots).
-//   - A [Wait] is one call in which a job is blocked on other jobs: on one, as in Await, or on a batch.
+//   - A [Wait] is one call in which a job is blocked on other jobs: on one, as in Await, or on many, as in Map.
 //   - A wait's candidate is the one queued job for which it is finding slots.
 //   - A candidate's lenders are the running jobs that depend on it: those that await it, the jobs that they
 //     descend from, those that await any of them, and so on.
@@ -37,6 +37,9 @@
 //
 // A blocked wait lends in passes (pass.go). Each pass starts afresh: it chooses the candidate (candidate.go), gives it
 // what slots it can (lend.go), and listens for everything that could make the next pass come out differently.
+//
+// A pool's job borrows at the gates of one member, though it may start on any. A batcher's item hands what it has borrowed to
+// its carrier, which is the job that runs its batch.
 //
 // # Returning
 //

@@ -10,7 +10,7 @@ import (
 //
 //	for one job:  NewWait, BlockOn, End
 //	for Do:       NewWait, then BlockOnLocked and PassLocked under the lock, End
-//	for a batch:  NewWait, any number of Adds and of Blocks each followed by Resume, End
+//	for many:     NewWait, any number of Adds and of Blocks each followed by Resume, End
 //
 // The other calls there, and AddParent and Reaches, must be made without the lock. Outside a job the wait is nil, and they
 // do nothing.
@@ -22,13 +22,13 @@ type Wait struct {
 
 	// These are the jobs that it awaits. One job has a field of its own, which spares Do and Await a map.
 	only         link
-	batch        map[*Party]*link    // those that have not finished
+	many         map[*Party]*link    // those that have not finished
 	queued       queuedJobs          // those of them that are queued
 	awaitingJobs map[*Party]struct{} // those that are awaiting in turn
 
 	// These are for a call that is blocked.
 	blocked       bool
-	ready         func() bool // whether a batch's call will go on, now that a job has finished
+	ready         func() bool // whether a call that awaits many will go on, now that a job has finished
 	blockedCaller *Party      // nil unless the caller is running
 	position      int         // among the caller's waits
 	pass          pass
@@ -42,7 +42,7 @@ type link struct {
 	party *Party
 	links list.Links[link]
 
-	group   *stageGroup // nil unless the job is queued, and one of a batch
+	group   *stageGroup // nil unless the job is queued, and one of many
 	inGroup list.Links[link]
 }
 
@@ -93,7 +93,7 @@ func (w *Wait) BlockOnLocked(j Job) {
 	w.block()
 }
 
-// Add makes a job one of those that a batch awaits.
+// Add makes a job one of many that the call awaits.
 func (w *Wait) Add(j Job) {
 	if j.Finished() || !w.Reaches(j.Scheduler()) {
 		return
@@ -106,18 +106,18 @@ func (w *Wait) Add(j Job) {
 }
 
 func (w *Wait) add(p *Party) {
-	if w.batch[p] != nil {
+	if w.many[p] != nil {
 		return
 	}
-	if w.batch == nil {
-		w.batch = map[*Party]*link{}
+	if w.many == nil {
+		w.many = map[*Party]*link{}
 	}
 	l := &link{wait: w, party: p}
-	w.batch[p] = l
+	w.many[p] = l
 	l.attach()
 }
 
-// Block notes that a batch's call is about to block until ready returns true, or its context ends. ready is
+// Block notes that a call which awaits many is about to block until ready returns true, or its context ends. ready is
 // called with the lock held, each time that an awaited job finishes.
 func (w *Wait) Block(ready func() bool) {
 	if w == nil {
@@ -131,7 +131,7 @@ func (w *Wait) Block(ready func() bool) {
 	}
 }
 
-// Resume notes that a batch's call is no longer blocked. It returns when the caller may go back to work.
+// Resume notes that such a call is no longer blocked. It returns when the caller may go back to work.
 func (w *Wait) Resume() {
 	if w == nil {
 		return
@@ -153,7 +153,7 @@ func (w *Wait) End() {
 	if w.only.party != nil {
 		w.only.detach()
 	}
-	for _, l := range w.batch {
+	for _, l := range w.many {
 		l.detach()
 	}
 	w.holdCaller()
@@ -223,7 +223,7 @@ func (l *link) jobChanged() {
 	case p.phase == queued && p != w.only.party:
 		w.queued.add(l)
 	case p.phase == finished:
-		delete(w.batch, p)
+		delete(w.many, p)
 		// The call is unblocked here, and not when its goroutine wakes, because by then the job's
 		// slots may have gone to others. The caller may need one of them to go back to work.
 		if w.blocked && (p == w.only.party || w.ready != nil && w.ready()) {
