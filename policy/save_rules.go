@@ -61,10 +61,29 @@ func (r *windowsRule) Restore(now quota.Instant, past *saved.Past) {
 		// Passing the spends through an empty window leaves those that still count.
 		spends = r.windowWith(now, w.limit, spends).counter.Spends(now)
 		if history.Known {
-			dropOldest(spends, w.counter.Usage(now).Used)
+			dropCounted(spends, w.counter.Spends(now))
 		}
 		w.counter.Merge(now, spends)
 	}
+}
+
+// dropCounted takes off some spends what a window has counted. Both lists are oldest first. An amount comes off the
+// spend of the same moment if there is one, and otherwise off the oldest.
+func dropCounted(spends, counted []quota.Spend) {
+	var unmatched int64
+	rest := spends
+	for _, c := range counted {
+		for len(rest) > 0 && rest[0].At < c.At {
+			rest = rest[1:]
+		}
+		var matched int64
+		if len(rest) > 0 && rest[0].At == c.At {
+			matched = min(c.N, rest[0].N)
+			rest[0].N -= matched
+		}
+		unmatched += c.N - matched
+	}
+	dropOldest(spends, unmatched)
 }
 
 // dropOldest takes n off the oldest of some spends.

@@ -18,6 +18,10 @@ import (
 type Keyed struct {
 	keySet
 	node node // the parent of its keys
+
+	// rebuilding has the new policies that calls of Rebuild are making for each key, oldest first.
+	// The scheduler's lock guards it.
+	rebuilding list.Map[string, []*rebuild]
 }
 
 // Nested is a set of keys under each key of another set.
@@ -43,8 +47,8 @@ func (s *Scheduler) PerKey(name string, build func(key string) (policy.Policy, e
 // PerKey returns a set of keys under the endpoint.
 //
 // build makes a key's policy, or returns nil for none. It runs on the goroutine of the key's first
-// job, outside every lock, and again if the key has been dropped. Its error fails the jobs that
-// waited for it, and is not remembered.
+// job, outside every lock, and again if the key has been dropped or is given to [Keyed.Rebuild]. Its
+// error fails the jobs that waited for it, and is not remembered.
 //
 // To get a set that exists, pass a nil build. Passing another panics.
 func (e *Endpoint) PerKey(name string, build func(key string) (policy.Policy, error)) *Keyed {
@@ -128,6 +132,8 @@ func (t *nestedTarget) nodeLocked(ctx context.Context) (*node, error) {
 type keyBuild struct {
 	done chan struct{} // nil unless one waits
 	err  error
+
+	newer *node // what Rebuild has built for the key meanwhile, or nil
 }
 
 // findLocked returns the node of the last of keys, and builds whatever is missing.
@@ -181,6 +187,9 @@ func (set *keySet) buildLocked(parent *node, keys []string) (n *node, err error)
 	key := strings.Clone(keys[len(keys)-1])
 	build := new(keyBuild)
 	parent.children.building.Set(key, build)
+	if set.outer == nil {
+		set.top.rebuilding.Delete(key) // they began earlier, for a key that has since been dropped
+	}
 	parent.pinLocked()
 	set.s.lock.Unlock()
 
@@ -188,12 +197,17 @@ func (set *keySet) buildLocked(parent *node, keys []string) (n *node, err error)
 	err = errBuilderExited
 	defer func() {
 		set.s.lock.Lock()
+		if build.newer != nil {
+			n, err = build.newer, nil
+		}
+		if err == nil {
+			err = parent.prepare(n, key, keyNode, nil)
+		}
 		if err == nil {
 			parent.adoptLocked(n)
 			n.planEvictionLocked()
 		} else {
-			// The message leaves out the key, which may be a credential.
-			build.err = fmt.Errorf("scheduler: building a key of %q: %w", set.name, err)
+			build.err = set.buildError(err)
 			n, err = nil, build.err
 		}
 		parent.children.building.Delete(key)
@@ -202,13 +216,23 @@ func (set *keySet) buildLocked(parent *node, keys []string) (n *node, err error)
 		}
 		parent.unpinLocked()
 	}()
+	return set.runBuilder(keys)
+}
+
+// runBuilder returns a node that has a key's policy, and no parent yet. The lock must not be held.
+func (set *keySet) runBuilder(keys []string) (n *node, err error) {
 	n = new(node)
 	panicked := admit.Try(func() {
 		var p policy.Policy
 		p, err = set.build(keys)
 		if err == nil {
-			err = parent.prepare(n, key, keyNode, p)
+			err = n.Attach(&set.s.lock, nil, p)
 		}
 	})
 	return n, cmp.Or(panicked, err)
+}
+
+// buildError names the set in an error. It leaves out the key, which may be a credential.
+func (set *keySet) buildError(err error) error {
+	return fmt.Errorf("scheduler: building a key of %q: %w", set.name, err)
 }

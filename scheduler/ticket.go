@@ -75,7 +75,7 @@ func (t *ticket) awaitAdmissionLocked(ctx context.Context, to Target) error {
 		return j.err()
 	}
 	if t.options.SharesPlace {
-		t.options.Rank = t.urgency().RankAt(&j.node.Stage)
+		t.followParentLocked() // its key may have been rebuilt while the lock was released
 	}
 	j.startOrEnqueueLocked(nil)
 	if j.phase == queued {

@@ -27,8 +27,14 @@ func (m *Meter) ID() uint64 {
 	return l.id
 }
 
+// Overlapping is the id of a record of work that a meter may have counted a part of already. No file has it.
+const Overlapping = 0
+
 // Knows reports whether the meter wrote, or has taken in, a record with that id.
 func (m *Meter) Knows(id uint64) bool {
+	if id == Overlapping {
+		return true
+	}
 	if m.lineage == nil {
 		return false
 	}
@@ -45,6 +51,21 @@ func (m *Meter) Inherit(id uint64) {
 		l.others.include(id, true)
 	}
 }
+
+// InheritFrom notes that the meter has taken in every record that another wrote or took in. It keeps an id of its own.
+func (m *Meter) InheritFrom(other *Meter) {
+	if other.lineage == nil || other.lineage.id == 0 {
+		return
+	}
+	m.ID()
+	m.Inherit(other.lineage.id)
+	for id := range other.lineage.others {
+		m.Inherit(id)
+	}
+}
+
+// MarkShared notes that the meter is, or is about to be, attached in two places.
+func (m *Meter) MarkShared() { m.ensureLineage().shared = true }
 
 // Shared reports whether the meter has ever been attached in two places at once.
 func (m *Meter) Shared() bool { return m.lineage != nil && m.lineage.shared }

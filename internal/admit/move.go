@@ -43,10 +43,15 @@ func (p *Permit) leave(now quota.Instant, c charge) {
 	p.tell(now, c, refund)
 
 	p.claim.Cost = 0
+	p.endAt(now, c)
+	p.claim.Cost = cost
+}
+
+// endAt ends the work at one link, which learns nothing of how it turns out.
+func (p *Permit) endAt(now quota.Instant, c charge) {
 	ended := p.newEvent(quota.Ended)
 	ended.Err = errWithdrawn
 	p.tell(now, c, ended)
-	p.claim.Cost = cost
 	c.Meter.endRunning()
 }
 

@@ -56,6 +56,8 @@ type Permit struct {
 	stated []quota.Cost // the costs that Settle has replaced in the claim
 	event  *quota.Event // reused, since an argument to a rule escapes to the heap
 	stalls int          // see Stall
+
+	paidAt []Link // the links that it has left in a [Transfer] with no refund; nil unless varies is set
 }
 
 // Open starts the permit afresh, for work at a stage. A nil request is that of a job with no options.
@@ -70,6 +72,7 @@ func (p *Permit) Open(stage *Stage, r *Request) {
 		p.claim.Slotless = false
 		p.slotless = nil
 		p.queuedAt = nil
+		p.paidAt = nil
 	}
 	p.claim.Cost = 1
 	p.claim.LastCall = quota.Forever
@@ -88,6 +91,9 @@ func (p *Permit) Open(stage *Stage, r *Request) {
 		p.varies = true
 	}
 }
+
+// Stage returns where the permit's path begins.
+func (p *Permit) Stage() *Stage { return p.stage }
 
 // Started returns when the permit was charged.
 func (p *Permit) Started() quota.Instant { return p.claim.Start }

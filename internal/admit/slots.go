@@ -71,16 +71,19 @@ func (m *Meter) SlotFreeAt(now quota.Instant) quota.Instant {
 	return verdict.At
 }
 
-// TakeSlot takes a slot without a permit, whether or not the meter has one free.
-func (m *Meter) TakeSlot(now quota.Instant) (release func(now quota.Instant)) {
+// TakeSlot takes a slot without a permit, whether or not the meter has one free. It returns what ReleaseSlot needs.
+func (m *Meter) TakeSlot(now quota.Instant) *quota.Claim {
 	claim := slotClaim(now)
 	m.Rule.Check(now, claim) // a rule may count on a Check to bring it up to now
 	m.Rule.Take(now, claim)
 	m.running++
-	return func(now quota.Instant) {
-		if m.Rule.Update(now, claim, endedEvent) {
-			m.Wake()
-		}
-		m.endRunning()
+	return claim
+}
+
+// ReleaseSlot gives back a slot that TakeSlot took, here or at a meter that this one has traded with.
+func (m *Meter) ReleaseSlot(now quota.Instant, claim *quota.Claim) {
+	if m.Rule.Update(now, claim, endedEvent) {
+		m.Wake()
 	}
+	m.endRunning()
 }

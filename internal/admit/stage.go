@@ -3,15 +3,19 @@ package admit
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/quota"
 )
 
 // Stage is the meters of one endpoint, key or Limiter. Attach fixes its parent and its links, so
-// those may be read without the lock.
+// those may be read without the lock, except at and below a key: see [Stage.Relink].
 type Stage struct {
-	Parent   *Stage
+	Parent *Stage
+
+	// links is the meters that work is charged to here. Those of its policy that a stage above has too
+	// are kept between the slice's length and its capacity, in case that stage gives them up.
 	links    []Link
 	onlyLink [1]Link // holds a lone link, which spares a key an allocation and a cache miss
 
@@ -30,13 +34,26 @@ var ErrZeroPolicy = errors.New("a policy is a zero value: make it with its const
 
 // Attach gives a new stage its parent and its policy, and joins the policy's locks to lock, which
 // must not be held. A meter that the path already has is left out, so that a job pays it once.
+//
+// Below a key, the path can be read only with the lock held. So a stage there is attached twice: to
+// its policy with no parent, and then, under the lock, to its parent with no policy.
 func (s *Stage) Attach(lock *Lock, parent *Stage, p Policy) error {
 	s.Parent = parent
 	s.pausedUntil = quota.Always
-	s.priced = parent != nil && parent.priced
-	if p == nil {
-		return nil
+	if p != nil {
+		if err := s.declare(lock, p); err != nil {
+			return err
+		}
 	}
+	if err := s.checkUnitsAgainst(parent); err != nil {
+		return err
+	}
+	s.leaveOutRepeats()
+	return nil
+}
+
+// declare gives the stage each meter of a policy, once.
+func (s *Stage) declare(lock *Lock, p Policy) error {
 	all := p.appendLinks(s.onlyLink[:0], nil)
 	s.links = all[:0]
 	for _, l := range all {
@@ -47,9 +64,9 @@ func (s *Stage) Attach(lock *Lock, parent *Stage, p Policy) error {
 		if l.Meter.Kind == nil {
 			return ErrZeroPolicy
 		}
-		if twin, ok := s.find(l.Meter); ok {
-			if !quota.SameUnit(twin.Unit(), l.Unit()) {
-				return fmt.Errorf("one %s policy cannot meter both %q and %q", l.Meter.Kind.Name, twin.Unit(), l.Unit())
+		if i := slices.IndexFunc(s.links, l.sameMeter); i >= 0 {
+			if err := s.links[i].checkUnit(l); err != nil {
+				return err
 			}
 			continue
 		}
@@ -57,9 +74,53 @@ func (s *Stage) Attach(lock *Lock, parent *Stage, p Policy) error {
 			return err
 		}
 		s.links = append(s.links, l)
-		s.priced = s.priced || l.unit != nil
+	}
+	s.links = slices.Clip(s.links)
+	return nil
+}
+
+// declared returns every link of the stage's policy, with those that are left out.
+func (s *Stage) declared() []Link { return s.links[:cap(s.links)] }
+
+func (l Link) sameMeter(other Link) bool { return l.Meter == other.Meter }
+
+// checkUnit returns an error unless two links to one meter have the same unit.
+func (l Link) checkUnit(twin Link) error {
+	if !quota.SameUnit(l.Unit(), twin.Unit()) {
+		return fmt.Errorf("one %s policy cannot meter both %q and %q", l.Meter.Kind.Name, l.Unit(), twin.Unit())
 	}
 	return nil
+}
+
+// checkUnitsAgainst returns an error if the path from above has one of the stage's meters in another unit.
+func (s *Stage) checkUnitsAgainst(above *Stage) error {
+	for _, l := range s.declared() {
+		twin, found := above.find(l.Meter)
+		if !found {
+			continue
+		}
+		if err := twin.checkUnit(l); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// leaveOutRepeats sets what depends on the stages above: which links are in use, and priced.
+func (s *Stage) leaveOutRepeats() {
+	s.priced = s.Parent != nil && s.Parent.priced
+	all := s.declared()
+	var repeats []Link
+	s.links = all[:0]
+	for _, l := range all {
+		if s.Parent.Has(l.Meter) {
+			repeats = append(repeats, l)
+		} else {
+			s.links = append(s.links, l)
+			s.priced = s.priced || l.unit != nil
+		}
+	}
+	copy(all[len(s.links):], repeats)
 }
 
 // Enter tells the stage's meters that it has come into use.
@@ -67,7 +128,7 @@ func (s *Stage) Enter() {
 	for _, l := range s.links {
 		l.Meter.stages++
 		if l.Meter.stages > 1 {
-			l.Meter.ensureLineage().shared = true
+			l.Meter.MarkShared()
 		}
 	}
 }

@@ -27,7 +27,10 @@ type gate interface {
 	freeAt(now quota.Instant) quota.Instant
 
 	// take takes a slot for jobs that are already running, whether or not one is free.
-	take(now quota.Instant) (release func(now quota.Instant))
+	take(now quota.Instant) *quota.Claim
+
+	// release gives back a slot, given what take returned.
+	release(now quota.Instant, claim *quota.Claim)
 
 	// freed returns a signal that is raised when a slot may have come free.
 	freed() *admit.Signal
@@ -92,11 +95,17 @@ func (g policyGate) freeAt(now quota.Instant) quota.Instant {
 	return g.meter.SlotFreeAt(now)
 }
 
-func (g policyGate) take(now quota.Instant) (release func(quota.Instant)) {
+func (g policyGate) take(now quota.Instant) *quota.Claim {
 	if g.isGuess() {
-		return func(quota.Instant) {}
+		return nil
 	}
 	return g.meter.TakeSlot(now)
+}
+
+func (g policyGate) release(now quota.Instant, claim *quota.Claim) {
+	if !g.isGuess() {
+		g.meter.ReleaseSlot(now, claim)
+	}
 }
 
 // RunningLimit caps the jobs that a scheduler runs at once. It is a gate that covers all of them, and its
@@ -142,7 +151,9 @@ func (l *RunningLimit) freeAt(now quota.Instant) quota.Instant {
 	return quota.Forever
 }
 
-func (l *RunningLimit) take(quota.Instant) (release func(quota.Instant)) {
+func (l *RunningLimit) take(quota.Instant) *quota.Claim {
 	l.Take()
-	return func(quota.Instant) { l.Release() }
+	return nil
 }
+
+func (l *RunningLimit) release(quota.Instant, *quota.Claim) { l.Release() }

@@ -24,6 +24,7 @@ type gateRecord struct {
 	recordsEverySlot bool      // whether every awaiting party's slot is in slots
 
 	vacancy vacancyWatch
+	crowd   *crowd // nil unless a change of policy has left the gate with more jobs than slots
 }
 
 // vacancyWatch brings on passes when a slot of a gate stays free although candidates with loans lack one.

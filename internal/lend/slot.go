@@ -19,9 +19,10 @@ type slot struct {
 	users     []*share      // those whose jobs are working or returning; the slot is idle if there is none
 	idleSince quota.Instant // when its cooldown began
 
-	// release gives the slot back to the gate. It is nil as long as the job that first took the slot is in it,
-	// since the scheduler gives the slot back when that job ends.
-	release func(now quota.Instant)
+	// taken means that this package has taken the slot from the gate, with claim, and must give it back. It is false as
+	// long as the job that first took the slot is in it, since the scheduler gives the slot back when that job ends.
+	taken bool
+	claim *quota.Claim
 
 	listing *list.Element // among the gate's slots
 
@@ -54,6 +55,11 @@ func newSlot(scheduler *Scheduler, g gate) *slot {
 	return s
 }
 
+func (s *slot) take(now quota.Instant) {
+	s.taken = true
+	s.claim = s.gate.take(now)
+}
+
 // push adds a share at the end of the chain.
 func (s *slot) push(sh *share) {
 	sh.slot = s
@@ -84,9 +90,9 @@ func (s *slot) remove(sh *share) {
 	now := s.scheduler.Lock.Latest()
 	switch {
 	case s.last != nil && sh.tookSlot: // the scheduler has just given the slot back, so take it again for those who remain
-		s.release = s.gate.take(now)
-	case s.last == nil && s.release != nil:
-		s.release(now)
+		s.take(now)
+	case s.last == nil && s.taken:
+		s.gate.release(now, s.claim)
 	}
 	s.reviewLater()
 	s.checkForCycleLater()
@@ -171,7 +177,7 @@ func (s *slot) separate() (retryAt quota.Instant) {
 // splitAfter moves all the borrowers that come after a share to a new slot, which it takes from the gate.
 func (s *slot) splitAfter(sh *share, now quota.Instant) {
 	rest := newSlot(s.scheduler, s.gate)
-	rest.release = s.gate.take(now)
+	rest.take(now)
 	rest.last = s.last
 	for moved := sh.next; moved != nil; moved = moved.next {
 		moved.slot = rest
@@ -193,7 +199,8 @@ func (sh *share) availableAt() quota.Instant {
 	if sh != s.last || sh.party.phase != awaiting || len(s.users) > 0 {
 		return quota.Forever
 	}
-	return max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.scheduler.Lock.Latest()))
+	cooledAt := max(s.idleSince, sh.party.awaitingSince).Add(s.gate.cooldown(s.scheduler.Lock.Latest()))
+	return max(cooledAt, s.gate.record().crowd.roomAt())
 }
 
 func (sh *share) available() bool { return sh.availableAt() <= sh.slot.scheduler.Lock.Latest() }
@@ -226,6 +233,7 @@ func (s *slot) reviewLater() {
 func (s *slot) Notify() {
 	s.reviewDue = false
 	next := s.separate()
+	s.gate.record().crowd.reviewLater()
 	for _, sh := range s.users {
 		sh.party.returnIfClear()
 	}

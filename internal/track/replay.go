@@ -58,6 +58,9 @@ func NewReplay(settings *Learner) *Replay {
 	}
 }
 
+// Follow has the replay follow the settings of another learner.
+func (r *Replay) Follow(settings *Learner) { r.settings = settings }
+
 // Add stores a step for CatchUp to play.
 func (r *Replay) Add(s Step) { r.steps = append(r.steps, s) }
 

@@ -10,19 +10,22 @@ import (
 
 // applySettings follows a Set on the source of one rule. The new settings apply to waiting jobs
 // too. It takes the lock.
-func (m *member) applySettings(r *remoteRule) {
-	m.settingsMu.Lock()
-	defer m.settingsMu.Unlock()
-	specs := specsOf(m.sources)
-	r.meter.Reconfigure(func(now quota.Instant) {
-		m.dropGrant()
-		m.forgetRefusals()
-		m.configure(now, specs)
-		if m.calls.seq > 0 { // The server has the old settings only if the member has called.
-			m.reportNow(now)
-		}
-		m.wakeJobs()
-	})
+func (s *Shared) applySettings(r *remoteRule) {
+	s.settingsMu.Lock()
+	defer s.settingsMu.Unlock()
+	specs := specsOf(s.sources)
+	r.meter.Reconfigure(func(now quota.Instant) { r.member.reconfigure(now, specs) })
+}
+
+// reconfigure is configure for a member that may be in use.
+func (m *member) reconfigure(now quota.Instant, specs []counterSpec) {
+	m.dropGrant()
+	m.forgetRefusals()
+	m.configure(now, specs)
+	if m.calls.seq > 0 { // The server has the old settings only if the member has called.
+		m.reportNow(now)
+	}
+	m.wakeJobs()
 }
 
 // configure gives the member the counters that specs describe.

@@ -95,6 +95,7 @@
 //	share.go               the API
 //	spec.go, configure.go  the counters that a policy needs, and following a Set
 //	member.go, rule.go     a member, and the rules through which jobs meet it
+//	trade.go               passing a member on to the policy that a rebuilt key gets
 //	counter.go, receipt.go what jobs have spent and the server has yet to hear of
 //	grant.go               asking for a grant, and using it
 //	refusal.go             remembering a refusal

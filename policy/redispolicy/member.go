@@ -3,7 +3,6 @@ package redispolicy
 import (
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -14,20 +13,16 @@ import (
 // file that declares each group has the methods for it.
 type member struct {
 	settings
-	client  *clientState
-	number  int64  // tells it from the client's other members
-	name    string // tells it from the fleet's other members: "CLIENT:NUMBER"
-	key     string
-	sources []source
-	rules   []*remoteRule // one for each source
-
-	// settingsMu is held from reading the sources' settings until they are applied, so that older
-	// settings cannot overwrite newer ones. It is taken before lock.
-	settingsMu sync.Mutex
+	client *clientState
+	number int64  // tells it from the client's other members
+	name   string // tells it from the fleet's other members: "CLIENT:NUMBER"
+	key    string
 
 	// lock is the lock of every rule's meter, so jobs are admitted under it. It guards the fields
 	// below, and the member's methods expect it to be held unless they say otherwise.
 	lock *admit.Lock
+
+	rules []*remoteRule // of the Shared that it serves
 
 	// counters has the counters of all the rules. A call under way keeps the slice, so it is
 	// replaced and never changed in place.
@@ -47,55 +42,20 @@ type member struct {
 	flushes  []flush
 }
 
-func newMember(client *clientState, key string, config settings, sources []source) *member {
+func newMember(client *clientState, key string, config settings) *member {
 	m := &member{
 		settings:    config,
 		client:      client,
 		number:      client.memberCount.Add(1),
 		key:         key,
-		sources:     sources,
+		lock:        new(admit.Lock),
 		pausedUntil: quota.Always,
 		grant:       newGrant(),
 		calls:       newCallState(),
 		schedule:    newSchedule(),
 	}
 	m.name = client.id + ":" + strconv.FormatInt(m.number, 10)
-	for _, src := range sources {
-		m.rules = append(m.rules, newRemoteRule(m, src))
-	}
-	m.lock = &m.rules[0].meter.Lock
-	for _, r := range m.rules[1:] {
-		m.lock.Extend(&r.meter.Lock)
-	}
-
-	// Follow the sources before reading their settings, so that no Set is missed.
-	m.settingsMu.Lock()
-	defer m.settingsMu.Unlock()
-	for i, src := range sources {
-		src.meter.Lock.Lock()
-		src.meter.Follow(&m.rules[i].follower)
-		src.meter.Unlock()
-	}
-	m.configure(0, specsOf(sources))
 	return m
-}
-
-// policy returns the member's rules as a chain, each in its source's unit.
-//
-// A source only supplies settings, and jobs never meet it, unless it is a Tracker. A Tracker goes
-// on learning from the API's answers in this process, so it stays in the chain. It comes before
-// its remote rule because it may move the end of a pause, which that rule then reports.
-func (m *member) policy() admit.Policy {
-	chain := new(admit.Group)
-	for i, src := range m.sources {
-		group := &admit.Group{Unit: src.unit}
-		if src.meter.Kind.Tracks {
-			group.Members = append(group.Members, src.meter)
-		}
-		group.Members = append(group.Members, m.rules[i].meter)
-		chain.Members = append(chain.Members, group)
-	}
-	return chain
 }
 
 // update takes the lock, runs f, and has the waiting jobs checked again.

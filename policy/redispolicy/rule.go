@@ -19,6 +19,9 @@ type remoteRule struct {
 	// ownsCredit is set on the rule of the member's Tracker, whose counters include the credit.
 	ownsCredit bool
 
+	// inherited means that the member counted the rule's resource before it had this rule. See trade.go.
+	inherited bool
+
 	// counters has those of the member's counters that come from this rule's source. Receipts
 	// keep the slice, so it is replaced and never changed in place.
 	counters []*counter
@@ -36,7 +39,6 @@ func newRemoteRule(m *member, src source) *remoteRule {
 	r.meter = admit.MeterOf(&r.Single)
 	r.meter.Kind = &admit.Kind{Name: local.Name, Holds: local.Holds, Tracks: local.Tracks, Flat: local.Flat, Remote: true}
 	r.meter.Rule = r
-	r.follower.Changed = func() { m.applySettings(r) }
 	// A second Tracker in the chain would get the same answers, so only the first has credit.
 	if local.Tracks && m.tracker == nil {
 		r.ownsCredit = true

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -80,7 +81,13 @@ func WithLocalShare(members int) Option {
 // Shared is a [policy.Policy] whose quota is kept on a server. It needs no closing.
 type Shared struct {
 	chain
-	member *member
+	sources []source
+	rules   []*remoteRule // one for each source; their member changes if a key is rebuilt
+	lock    *admit.Lock   // of the rules and their member
+
+	// settingsMu is held from reading the sources' settings until they are applied, so that older
+	// settings cannot overwrite newer ones. It is taken before lock.
+	settingsMu sync.Mutex
 }
 
 // chain lets Shared embed a policy without exporting a field.
@@ -131,8 +138,48 @@ func share(client redis.UniversalClient, name string, p policy.Policy, opts []Op
 		return nil, err
 	}
 
-	m := newMember(stateOf(client), keyPrefix+name, config, sources)
-	return &Shared{chain: m.policy(), member: m}, nil
+	return newShared(newMember(stateOf(client), keyPrefix+name, config), sources), nil
+}
+
+func newShared(m *member, sources []source) *Shared {
+	s := &Shared{sources: sources, lock: m.lock}
+	for _, src := range sources {
+		r := newRemoteRule(m, src)
+		r.follower.Changed = func() { s.applySettings(r) }
+		m.lock.Extend(&r.meter.Lock)
+		s.rules = append(s.rules, r)
+	}
+	m.rules = s.rules
+	s.chain = s.newChain()
+
+	// Follow the sources before reading their settings, so that no Set is missed.
+	s.settingsMu.Lock()
+	defer s.settingsMu.Unlock()
+	for i, src := range sources {
+		src.meter.Lock.Lock()
+		src.meter.Follow(&s.rules[i].follower)
+		src.meter.Unlock()
+	}
+	m.configure(0, specsOf(sources))
+	return s
+}
+
+// newChain returns the rules as a chain, each in its source's unit.
+//
+// A source only supplies settings, and jobs never meet it, unless it is a Tracker. A Tracker goes
+// on learning from the API's answers in this process, so it stays in the chain. It comes before
+// its remote rule because it may move the end of a pause, which that rule then reports.
+func (s *Shared) newChain() admit.Policy {
+	chain := new(admit.Group)
+	for i, src := range s.sources {
+		group := &admit.Group{Unit: src.unit}
+		if src.meter.Kind.Tracks {
+			group.Members = append(group.Members, src.meter)
+		}
+		group.Members = append(group.Members, s.rules[i].meter)
+		chain.Members = append(chain.Members, group)
+	}
+	return chain
 }
 
 // isNil reports whether x is nil, or holds a nil pointer.
@@ -145,12 +192,11 @@ func isNil(x any) bool {
 // State returns the fleet's use of each limit as of this process's latest round
 // trip, and the fault if there is an outage. It does no I/O.
 func (s *Shared) State() quota.State {
-	m := s.member
-	m.lock.Lock()
-	defer m.lock.UnlockOrCrash()
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
 	state := quota.State{Policy: "shared"}
-	for _, r := range m.rules {
-		ofRule := r.State(m.lock.Now())
+	for _, r := range s.rules {
+		ofRule := r.State(s.lock.Now())
 		state.Usage = append(state.Usage, ofRule.Usage...)
 		state.Recovery = max(state.Recovery, ofRule.Recovery)
 		state.Fault = ofRule.Fault

@@ -1,0 +1,126 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/quota"
+)
+
+// This file lets the built-in rules take over from those of a key's old policy. Package replan has the method.
+
+var (
+	_ admit.Trader = (*windowsRule)(nil)
+	_ admit.Trader = (*bucketRule)(nil)
+	_ admit.Trader = (*gateRule)(nil)
+	_ admit.Trader = (*trackerRule)(nil)
+
+	_ admit.Backdater = (*windowsRule)(nil)
+	_ admit.Backdater = (*bucketRule)(nil)
+	_ admit.Backdater = (*trackerRule)(nil)
+)
+
+func isA[R admit.Rule](rule admit.Rule) bool {
+	_, ok := rule.(R)
+	return ok
+}
+
+func (*windowsRule) CanTrade(other admit.Rule) bool { return isA[*windowsRule](other) }
+func (*bucketRule) CanTrade(other admit.Rule) bool  { return isA[*bucketRule](other) }
+func (*gateRule) CanTrade(other admit.Rule) bool    { return isA[*gateRule](other) }
+func (*trackerRule) CanTrade(other admit.Rule) bool { return isA[*trackerRule](other) }
+
+func (r *windowsRule) Trade(now quota.Instant, other admit.Rule) {
+	o := other.(*windowsRule)
+	mine, theirs := r.windows, o.windows
+	myLimits, theirLimits := r.limits(), o.limits()
+	r.takeOver(now, theirs, myLimits)
+	o.takeOver(now, mine, theirLimits)
+}
+
+func (r *windowsRule) limits() (limits []quota.Limit) {
+	for _, w := range r.windows {
+		limits = append(limits, w.limit)
+	}
+	return limits
+}
+
+// takeOver gives the rule the windows of another, and then its own settings again.
+func (r *windowsRule) takeOver(now quota.Instant, windows []window, limits []quota.Limit) {
+	r.windows = windows
+	r.setMargin(now, r.margin)
+	r.setLimits(now, limits)
+}
+
+// Backdate works only on empty windows, which can still be told of any moment.
+func (r *windowsRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
+	if r.State(now).Recovery > 0 {
+		return false
+	}
+	for w := range r.limited {
+		margin := w.counter.Usage(now).Margin
+		countedFrom := func(c *quota.Claim) quota.Instant { return min(c.Seen, c.Sent.Add(margin), now) }
+		for _, c := range sortedBy(claims, countedFrom) {
+			w.counter.Take(countedFrom(c), c)
+		}
+	}
+	return true
+}
+
+func sortedBy(claims []*quota.Claim, at func(*quota.Claim) quota.Instant) []*quota.Claim {
+	return slices.SortedFunc(slices.Values(claims), func(a, b *quota.Claim) int { return cmp.Compare(at(a), at(b)) })
+}
+
+func (r *bucketRule) Trade(now quota.Instant, other admit.Rule) {
+	o := other.(*bucketRule)
+	myLimit, myCapacity := r.bucket.Limit(), r.bucket.Capacity()
+	theirLimit, theirCapacity := o.bucket.Limit(), o.bucket.Capacity()
+	switch mine := r.bucket.(type) {
+	case *quota.Pace:
+		theirs := o.bucket.(*quota.Pace)
+		*mine, *theirs = *theirs, *mine
+		mine.Set(now, myLimit, myCapacity)
+		theirs.Set(now, theirLimit, theirCapacity)
+	case *quota.Bucket:
+		theirs := o.bucket.(*quota.Bucket)
+		*mine, *theirs = *theirs, *mine
+		mine.Set(now, myCapacity, myLimit.Per, myLimit.Count)
+		theirs.Set(now, theirCapacity, theirLimit.Per, theirLimit.Count)
+	}
+}
+
+// Backdate works only on a full bucket, which can still be told of any moment.
+func (r *bucketRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
+	if r.bucket.Usage(now).Used > 0 {
+		return false
+	}
+	for _, c := range sortedBy(claims, func(c *quota.Claim) quota.Instant { return c.Start }) {
+		r.bucket.Take(c.Start, c.Cost)
+	}
+	return true
+}
+
+func (r *gateRule) Trade(now quota.Instant, other admit.Rule) {
+	o := other.(*gateRule)
+	r.cool(now)
+	o.cool(now)
+	r.running, o.running = o.running, r.running
+	r.cooling, o.cooling = o.cooling, r.cooling
+}
+
+func (r *trackerRule) Trade(now quota.Instant, other admit.Rule) {
+	o := other.(*trackerRule)
+	r.documented.Trade(now, &o.documented)
+	r.server.Trade(&o.server)
+}
+
+func (r *trackerRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
+	if !r.documented.Backdate(now, claims) {
+		return false
+	}
+	for _, c := range claims {
+		r.server.Take(now, c)
+	}
+	return true
+}

@@ -1,0 +1,331 @@
+package scheduler
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/jobctx"
+	"github.com/sluice/sluice/internal/replan"
+)
+
+// rebuild is one key's part in a call of Rebuild.
+type rebuild struct {
+	key      string
+	building bool  // whether its builder is running; the scheduler's lock guards this
+	built    *node // has the new policy, and is in no tree; nil unless the builder has succeeded
+}
+
+// Rebuild runs the builder again for these keys, or for all if none is named, so that a changed plan applies at once.
+// It skips a key that is not live, since that one's next job builds it anyway.
+//
+// A key keeps what it has spent, its pause and what its Tracker has learned. Waiting jobs keep their order and go by
+// the new policy. Running jobs go on, and count against it. A policy value that is attached in several places keeps its
+// own count: it neither gives spends to the key's new policy nor receives those of the old one.
+//
+// The builders run one by one on the caller's goroutine, outside every lock, and their policies apply when the last has
+// returned. A key whose builder fails or panics keeps its old policy, and Rebuild returns the errors of all such keys.
+// If two calls of a key's builder overlap, the one that began later wins. After Close, Rebuild returns [ErrClosed].
+func (k *Keyed) Rebuild(keys ...string) (err error) {
+	call := rebuildCall{k: k, walk: treeWalk{s: k.s}, nested: insideRebuild()}
+	// This is deferred so that it happens even if a builder calls runtime.Goexit.
+	defer func() {
+		call.apply()
+		err = errors.Join(call.errs...)
+	}()
+	call.build(keys)
+	return nil
+}
+
+// rebuildCall is one call of Rebuild.
+type rebuildCall struct {
+	k        *Keyed
+	walk     treeWalk
+	nested   bool // whether it was made by a builder that another call is running
+	rebuilds []*rebuild
+	errs     []error
+}
+
+// insideRebuild reports whether its caller, which must be Rebuild, has another call of Rebuild further up the stack.
+func insideRebuild() bool {
+	callers := make([]uintptr, 64)
+	const skipped = 2 // Callers and this func
+	for runtime.Callers(skipped, callers) == len(callers) {
+		callers = make([]uintptr, 2*len(callers))
+	}
+	frames := runtime.CallersFrames(callers[:runtime.Callers(skipped, callers)])
+	own, more := frames.Next()
+	for more {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if frame.Function == own.Function {
+			return true
+		}
+	}
+	return false
+}
+
+// build runs the builders. None of their policies applies yet, because a value that nobody has had so far shows
+// itself to be shared only when a second key gets it.
+func (c *rebuildCall) build(keys []string) {
+	if len(keys) == 0 {
+		keys = c.liveKeys()
+	} else {
+		keys = withoutRepeats(keys)
+	}
+	seen := map[*admit.Meter]bool{}
+	for _, key := range keys {
+		r, open := c.begin(key)
+		if !open {
+			break
+		}
+		if r == nil {
+			continue
+		}
+		built, err := c.k.runBuilder([]string{key})
+		if err != nil {
+			c.errs = append(c.errs, c.k.buildError(err))
+			built = nil
+		}
+		c.end(r, built, seen)
+	}
+}
+
+func withoutRepeats(keys []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(keys)))
+}
+
+// liveKeys returns the keys that are in the tree, or are being built for the first time.
+func (c *rebuildCall) liveKeys() []string {
+	s, set := c.k.s, &c.k.node
+	var keys []string
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
+	// These go first, so that a key which joins the tree meanwhile is not missed.
+	for key := range set.ensureChildrenLocked().building.All {
+		keys = append(keys, key)
+		c.walk.stepLocked()
+	}
+	for n := range c.walk.childrenLocked(set) {
+		keys = append(keys, n.name)
+	}
+	c.walk.unlocked(func() { keys = withoutRepeats(keys) })
+	return keys
+}
+
+// begin notes that a key's builder is about to run. r is nil if the key is to be skipped.
+func (c *rebuildCall) begin(key string) (r *rebuild, open bool) {
+	k := c.k
+	k.s.lock.Lock()
+	defer k.s.lock.UnlockOrCrash()
+	isLive := k.node.childLocked(key) != nil || k.node.ensureChildrenLocked().building.Get(key) != nil
+	others := k.rebuilding.Get(key)
+	// A builder that always rebuilds its own key would otherwise call itself until the stack overflowed.
+	mayBeCaller := c.nested && slices.ContainsFunc(others, func(other *rebuild) bool { return other.building })
+	if isLive && !mayBeCaller {
+		r = &rebuild{key: strings.Clone(key), building: true}
+		k.rebuilding.Set(r.key, append(others, r))
+		c.rebuilds = append(c.rebuilds, r)
+	}
+	return r, k.s.state != closed
+}
+
+// end notes what a key's builder has made. seen has the meters of the call's earlier keys.
+func (c *rebuildCall) end(r *rebuild, built *node, seen map[*admit.Meter]bool) {
+	c.k.s.lock.Lock()
+	defer c.k.s.lock.UnlockOrCrash()
+	r.building = false
+	r.built = built
+	if built == nil {
+		return
+	}
+	for _, l := range built.Links() {
+		if seen[l.Meter] {
+			l.Meter.MarkShared()
+		}
+		seen[l.Meter] = true
+	}
+}
+
+// keysPerHold is how many keys get their new policies each time that the lock is held. A key takes several
+// times as long as a step of a treeWalk.
+const keysPerHold = stepsPerHold / 4
+
+// apply gives the keys the policies that have been built.
+func (c *rebuildCall) apply() {
+	s := c.k.s
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
+	for some := range slices.Chunk(c.rebuilds, keysPerHold) {
+		c.applyLocked(some)
+		s.workers.Dispatch()
+		c.walk.unlocked(runtime.Gosched)
+	}
+	if s.state == closed {
+		c.errs = append(c.errs, ErrClosed)
+	}
+}
+
+// applyLocked applies some rebuilds without releasing the lock.
+func (c *rebuildCall) applyLocked(rebuilds []*rebuild) {
+	k := c.k
+	plans := map[*node]*node{}
+	var keys []*node
+	for _, r := range rebuilds {
+		if !k.concludeLocked(r) || k.s.state == closed {
+			continue
+		}
+		if n := k.node.childLocked(r.key); n != nil {
+			plans[n] = r.built
+			keys = append(keys, n)
+		} else if first := k.node.children.building.Get(r.key); first != nil {
+			first.newer = r.built
+		}
+	}
+	running := k.attemptsLocked(keys)
+	for _, n := range keys {
+		if err := n.replanLocked(plans[n], running[&n.Stage]); err != nil {
+			c.errs = append(c.errs, k.buildError(err))
+		}
+	}
+	// This may fail jobs and so start others, which running would lack. It therefore comes last.
+	for _, n := range keys {
+		k.s.queues.Replanned(&n.Node, k.s.lock.Now())
+	}
+}
+
+// concludeLocked takes a rebuild off the key's list, and reports whether its policy is to apply. If so, those that
+// began earlier never will.
+func (k *Keyed) concludeLocked(r *rebuild) (applies bool) {
+	list := k.rebuilding.Get(r.key)
+	i := slices.Index(list, r)
+	switch {
+	case i < 0:
+		return false
+	case r.built == nil:
+		list = slices.Delete(list, i, i+1)
+	default:
+		list = list[i+1:]
+	}
+	if len(list) == 0 {
+		k.rebuilding.Delete(r.key)
+	} else {
+		k.rebuilding.Set(r.key, list)
+	}
+	return r.built != nil
+}
+
+// attemptsLocked returns the attempts that have been charged at or below each of some keys, by the key's stage.
+// A node does not list its attempts, since every job would pay for that.
+func (k *Keyed) attemptsLocked(keys []*node) map[*admit.Stage][]*attempt {
+	found := map[*admit.Stage][]*attempt{}
+	var missing int32
+	for _, n := range keys {
+		if n.running > 0 {
+			found[&n.Stage] = make([]*attempt, 0, n.running)
+			missing += n.running
+		}
+	}
+	for _, a := range k.s.running.allLocked() {
+		if missing == 0 {
+			break
+		}
+		stage := a.permit.Stage()
+		for stage != nil && stage.Parent != &k.node.Stage {
+			stage = stage.Parent
+		}
+		if attempts, wanted := found[stage]; wanted {
+			found[stage] = append(attempts, a)
+			missing--
+		}
+	}
+	return found
+}
+
+// replanLocked gives a key the policy of another node.
+func (n *node) replanLocked(plan *node, running []*attempt) error {
+	s := n.s
+	change := replan.Change{Stage: &n.Stage, Plan: &plan.Stage, Below: n.appendStagesBelowLocked(nil)}
+	waiting := n.Jobs()
+	for _, j := range waiting {
+		if party := j.partyLocked(); party != nil {
+			change.Parties = append(change.Parties, party)
+		}
+	}
+	for _, a := range running {
+		change.Running = append(change.Running, replan.Work{Permit: &a.permit, PartOf: a.job.parentStageLocked()})
+		if party := a.job.partyLocked(); party != nil {
+			change.Parties = append(change.Parties, party)
+		}
+	}
+	wasShared := n.sharesPolicyLocked()
+	if err := change.Apply(s.lock.Now()); err != nil {
+		return err
+	}
+	// Through a shared policy, a job here can matter to a request that it has queued anywhere else.
+	madeRequests := slices.ContainsFunc(running, func(a *attempt) bool { return a.admissionUsed })
+	if madeRequests && (wasShared || n.sharesPolicyLocked()) {
+		waiting = s.root.node.Jobs()
+	}
+	for _, j := range waiting {
+		if t := j.queuedTicketLocked(); t != nil && t.options.SharesPlace {
+			t.followParentLocked()
+			s.queues.Requeue(j)
+		}
+	}
+	return nil
+}
+
+// sharesPolicyLocked reports whether n has a policy value that is attached elsewhere too.
+func (n *node) sharesPolicyLocked() bool {
+	return slices.ContainsFunc(n.Links(), func(l admit.Link) bool { return l.Meter.Shared() })
+}
+
+// appendStagesBelowLocked appends the stages below n, each after its parent.
+func (n *node) appendStagesBelowLocked(stages []*admit.Stage) []*admit.Stage {
+	if n.children == nil {
+		return stages
+	}
+	for _, child := range n.children.byName.All {
+		stages = child.appendStagesBelowLocked(append(stages, &child.Stage))
+	}
+	return stages
+}
+
+// parentStageLocked returns the stage of the running job that a ticket is a part of, or nil.
+func (j *job) parentStageLocked() *admit.Stage {
+	if j.task != nil || !j.options.SharesPlace {
+		return nil
+	}
+	for parent := range jobctx.Unfinished[*job](&j.ctx) {
+		if parent != j && parent.node.s == j.node.s && parent.phase == running {
+			return parent.attemptLocked().permit.Stage()
+		}
+	}
+	return nil
+}
+
+// queuedTicketLocked returns the ticket that a queued job belongs to, or nil. A ticket listens to its own job.
+func (j *job) queuedTicketLocked() *ticket {
+	if o := j.outcome.Load(); o != nil {
+		for _, l := range o.listeners {
+			if t, ok := l.(*ticket); ok {
+				return t
+			}
+		}
+	}
+	return nil
+}
+
+// followParentLocked has a ticket that is part of a running job share the slots that this job has now, and ranks it by those.
+func (t *ticket) followParentLocked() {
+	if stage := t.job.parentStageLocked(); stage != nil {
+		t.options.Slotless = t.options.Slotless[:0]
+		for link := range stage.Path {
+			t.options.Slotless = append(t.options.Slotless, link.Meter)
+		}
+	}
+	t.options.Rank = t.urgency().RankAt(&t.job.node.Stage)
+}
