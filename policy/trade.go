@@ -50,7 +50,19 @@ func (r *windowsRule) limits() (limits []quota.Limit) {
 func (r *windowsRule) takeOver(now quota.Instant, windows []window, limits []quota.Limit) {
 	r.windows = windows
 	r.setMargin(now, r.margin)
+
+	// A window of a new length starts from a list of spends, which would give the requests that have not left a time.
+	// So they are taken out first, and put back afterwards.
+	unsent := quota.Claim{Sent: quota.Forever, Seen: quota.Forever}
+	for w := range r.limited {
+		used := w.counter.Usage(now).Used
+		w.counter.Update(now, &unsent, &quota.Event{Kind: quota.Settled, Change: -used})
+		unsent.Cost = used - w.counter.Usage(now).Used
+	}
 	r.setLimits(now, limits)
+	for w := range r.limited {
+		w.counter.Take(now, &unsent)
+	}
 }
 
 // Backdate works only on empty windows, which can still be told of any moment.

@@ -251,14 +251,12 @@ func (n *node) replanLocked(plan *node, running []*attempt) error {
 	waiting := n.Jobs()
 	for _, j := range waiting {
 		if party := j.partyLocked(); party != nil {
-			change.Parties = append(change.Parties, party)
+			change.Queued = append(change.Queued, party)
 		}
 	}
 	for _, a := range running {
-		change.Running = append(change.Running, replan.Work{Permit: &a.permit, PartOf: a.job.parentStageLocked()})
-		if party := a.job.partyLocked(); party != nil {
-			change.Parties = append(change.Parties, party)
-		}
+		work := replan.Work{Permit: &a.permit, Party: a.job.partyLocked(), PartOf: a.job.parentStageLocked()}
+		change.Running = append(change.Running, work)
 	}
 	wasShared := n.sharesPolicyLocked()
 	if err := change.Apply(s.lock.Now()); err != nil {

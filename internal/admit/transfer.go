@@ -67,6 +67,9 @@ func (t *Transfer) Leave(now quota.Instant, heirs map[*Meter]*Meter, refunds fun
 	}
 }
 
+// ShareSlotAt has the work take no slot at a meter that it is about to join.
+func (t *Transfer) ShareSlotAt(m *Meter) { t.slotless = append(t.slotless, m) }
+
 // Backdater is a [Rule] that can charge work as of when it started. A rule without it charges that work now.
 type Backdater interface {
 	// Backdate is Take for work that is under way. It reports whether it could, and if not it changes nothing.

@@ -88,6 +88,7 @@ func (c *crowd) reviewLater() {
 // Notify implements [admit.Listener]. It offers the idle slots to the waits that want them, for as long as there is room.
 func (c *crowd) Notify() {
 	c.held = false
+	c.reviewDue = true // so that the slots' reviews do not bring on another
 	for _, s := range c.wantedSlots() {
 		if c.record.crowd.roomAt() == quota.Forever {
 			break

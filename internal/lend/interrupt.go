@@ -4,13 +4,14 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/quota"
 )
 
 // Interruption takes some parties through a change to the gates on their paths. It is made before the change, and
-// then has LeaveGates and Resume called, all in one hold of the lock.
+// then has ShareAgain, LeaveGates and Resume called, all in one hold of the lock.
 //
-// A gate's heir takes over its slots as they are, with all their borrowers. At any other new gate, each running job
-// has a slot of its own, even if that overdraws the gate.
+// A gate's heir takes over its slots as they are, with all their borrowers. At any other new gate, jobs that shared
+// a slot at an old one share one again. The rest get a slot each, even if that overdraws the gate.
 type Interruption struct{ parties []*Party }
 
 // Interrupt undoes whatever depends on which gates the parties' jobs have, apart from the slots of those that are running.
@@ -33,6 +34,54 @@ func Interrupt(parties []*Party) Interruption {
 	return Interruption{parties}
 }
 
+// ShareAgain takes one slot at a new gate for each group of the parties that share one at an old gate. It returns
+// those parties, whose jobs must take no further slot there.
+func (in Interruption) ShareAgain(now quota.Instant, old, gained *admit.Meter) map[*Party]bool {
+	affected := map[*Party]bool{}
+	for _, p := range in.parties {
+		affected[p] = p.running()
+	}
+	sharing := map[*Party]bool{}
+	for _, p := range in.parties {
+		sh := p.findShare(policyGate{old})
+		if sh == nil || sharing[p] {
+			continue
+		}
+		chain := slices.DeleteFunc(sh.slot.chain(), func(sh *share) bool { return !affected[sh.party] })
+		if len(chain) < 2 {
+			continue
+		}
+		copied := newSlot(sh.slot.scheduler, policyGate{gained})
+		copied.take(now)
+		copied.idleSince = sh.slot.idleSince
+		for _, original := range chain {
+			copied.pushCopyOf(original)
+			sharing[original.party] = true
+		}
+		copied.reviewLater()
+	}
+	return sharing
+}
+
+// chain returns the slot's shares, from the first lender to the last borrower.
+func (s *slot) chain() (shares []*share) {
+	for sh := s.last; sh != nil; sh = sh.previous {
+		shares = append(shares, sh)
+	}
+	slices.Reverse(shares)
+	return shares
+}
+
+func (s *slot) pushCopyOf(original *share) {
+	p := original.party
+	sh := &share{party: p, kin: original.kin}
+	s.push(sh)
+	p.shares = append(p.shares, sh)
+	if p.phase != awaiting {
+		s.users = append(s.users, sh)
+	}
+}
+
 // LeaveGates is called when the jobs have given their own slots back to the gates that they have lost, apart from
 // those that have heirs.
 func (in Interruption) LeaveGates(heirs map[*admit.Meter]*admit.Meter) {
@@ -42,10 +91,8 @@ func (in Interruption) LeaveGates(heirs map[*admit.Meter]*admit.Meter) {
 		}
 	}
 	for _, p := range in.parties {
-		for _, sh := range slices.Clone(p.shares) {
-			if !sh.slot.gate.covers(p.job) {
-				p.leaveSlot(sh)
-			}
+		for sh := p.strayShare(); sh != nil; sh = p.strayShare() {
+			p.leaveSlot(sh)
 		}
 	}
 }

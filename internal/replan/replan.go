@@ -29,12 +29,13 @@ type Change struct {
 	Below []*admit.Stage // each after its parent
 
 	Running []Work        // all that has been charged at Stage or below
-	Parties []*lend.Party // of the jobs there, queued or running
+	Queued  []*lend.Party // of the jobs that wait there, if they have one
 }
 
 // Work is one piece of running work.
 type Work struct {
 	Permit *admit.Permit
+	Party  *lend.Party  // may be nil
 	PartOf *admit.Stage // of the job whose slots it shares, if it is a request inside one
 }
 
@@ -49,39 +50,98 @@ func (c *Change) Apply(now quota.Instant) error {
 	if err := c.Stage.CheckRelink(c.Plan, c.Below); err != nil {
 		return err
 	}
-	lending := lend.Interrupt(c.Parties)
-	transfers := make([]*admit.Transfer, len(c.Running))
-	for i, w := range c.Running {
-		transfers[i] = admit.NewTransfer(w.Permit, w.PartOf)
+	h := handover{Change: c, now: now}
+	h.interrupt()
+	h.relink()
+	h.leave()
+	h.carry()
+	h.lending.Resume(c.Stage)
+	return nil
+}
+
+// handover is a change that is under way.
+type handover struct {
+	*Change
+	now quota.Instant
+
+	transfers []*admit.Transfer // one for each of Running
+	lending   lend.Interruption
+
+	oldGates, newGates []admit.Link // no job at or below the stage has had the new ones
+
+	// These are own meters: those of the old plan, those of them that go out of use, and those that come into use.
+	sources, leaving, arriving []admit.Link
+
+	heirs, predecessors map[*admit.Meter]*admit.Meter
+}
+
+// interrupt notes where the running work is charged, and stops the lending of slots.
+func (h *handover) interrupt() {
+	parties := slices.Clone(h.Queued)
+	for _, w := range h.Running {
+		h.transfers = append(h.transfers, admit.NewTransfer(w.Permit, w.PartOf))
+		if w.Party != nil {
+			parties = append(parties, w.Party)
+		}
 	}
+	h.lending = lend.Interrupt(parties)
+}
 
-	sources := without(c.Stage.Links(), (*admit.Meter).Shared)
-	arriving := without(without(c.Plan.Links(), (*admit.Meter).Shared), (*admit.Meter).InUse)
-	c.Stage.Relink(c.Plan, c.Below)
-	leaving := without(sources, (*admit.Meter).InUse)
-	heirs, predecessors := matchHeirs(leaving, arriving)
+// relink gives the stage its new meters, and works out the part that each old and new one plays.
+func (h *handover) relink() {
+	isNoGate := func(m *admit.Meter) bool { return !m.Kind.Holds || m.Kind.Tracks }
+	isOnAPath := func(m *admit.Meter) bool {
+		return h.Stage.Has(m) || m.InUse() && slices.ContainsFunc(h.Below, func(s *admit.Stage) bool { return s.Has(m) })
+	}
+	h.oldGates = without(h.Stage.Links(), isNoGate)
+	h.newGates = without(without(h.Plan.Links(), isNoGate), isOnAPath)
+	h.sources = without(h.Stage.Links(), (*admit.Meter).Shared)
+	h.arriving = without(without(h.Plan.Links(), (*admit.Meter).Shared), (*admit.Meter).InUse)
+	h.Stage.Relink(h.Plan, h.Below)
+	h.leaving = without(h.sources, (*admit.Meter).InUse)
+	h.heirs, h.predecessors = matchHeirs(h.leaving, h.arriving)
+}
 
+// leave takes the running work off the old meters that have no heir.
+func (h *handover) leave() {
 	// A user's rule takes in a history whole, so running work must first be taken out of that.
-	refunds := func(m *admit.Meter) bool { return m.Kind.Foreign && has(leaving, m) }
-	for _, t := range transfers {
-		t.Leave(now, heirs, refunds)
+	refunds := func(m *admit.Meter) bool { return m.Kind.Foreign && has(h.leaving, m) }
+	for _, t := range h.transfers {
+		t.Leave(h.now, h.heirs, refunds)
 	}
-	lending.LeaveGates(heirs)
+	for _, l := range h.newGates {
+		if len(h.oldGates) > 0 && h.predecessors[l.Meter] == nil {
+			h.shareAgainAt(l.Meter)
+		}
+	}
+	h.lending.LeaveGates(h.heirs)
+}
 
-	traders := without(slices.Concat(leaving, arriving), func(m *admit.Meter) bool { return heirs[m] == nil && predecessors[m] == nil })
-	spent := saved.TakeSnapshot(now, sources)
-	spentBeforeArriving := saved.TakeSnapshot(now, without(arriving, remembersNothing(now)))
-	tradePlaces(now, leaving, arriving)
-	for old, heir := range heirs {
+// shareAgainAt has the jobs that shared a slot at the first of the old gates share one at a new gate.
+func (h *handover) shareAgainAt(gate *admit.Meter) {
+	sharing := h.lending.ShareAgain(h.now, h.oldGates[0].Meter, gate)
+	for i, w := range h.Running {
+		if sharing[w.Party] {
+			h.transfers[i].ShareSlotAt(gate)
+		}
+	}
+}
+
+// carry gives the new meters the running work, and what has been spent.
+func (h *handover) carry() {
+	now := h.now
+	spent := saved.TakeSnapshot(now, h.sources)
+	spentBeforeArriving := saved.TakeSnapshot(now, without(h.arriving, remembersNothing(now)))
+	tradePlaces(now, h.leaving, h.arriving)
+	for old, heir := range h.heirs {
 		heir.Trade(now, old)
 	}
-	admit.Join(now, transfers, func(m *admit.Meter) bool { return has(arriving, m) })
-	spent.CarryTo(arriving, predecessors)
-	spent.GiveBack(traders)
-	spentBeforeArriving.GiveBack(traders)
+	admit.Join(now, h.transfers, func(m *admit.Meter) bool { return has(h.arriving, m) })
+	spent.CarryTo(h.arriving, h.predecessors)
 
-	lending.Resume(c.Stage)
-	return nil
+	hasNotTraded := func(m *admit.Meter) bool { return h.heirs[m] == nil && h.predecessors[m] == nil }
+	spent.GiveBack(without(h.leaving, hasNotTraded))
+	spentBeforeArriving.GiveBack(without(h.arriving, hasNotTraded))
 }
 
 func remembersNothing(now quota.Instant) func(*admit.Meter) bool {
