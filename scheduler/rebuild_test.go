@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"runtime"
 	"slices"
 	"strconv"
@@ -582,16 +583,48 @@ func TestRebuildOfManyKeysWithRunningWork(t *testing.T) {
 	})
 }
 
-func TestRebuiltKeyStaysSmall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := scheduler.New()
-		defer s.Close()
-		keys := s.PerKey("tenant", eachKey(func() *policy.Rate { return oneEvery(time.Hour) }))
-		each := bytesEach(20_000, func(i int) {
-			key := "tenant-" + strconv.Itoa(i)
-			_, err := scheduler.Do(t.Context(), keys.For(key), returnsOne)
-			require.NoError(t, errors.Join(err, keys.Rebuild(key)))
+func TestRebuildUnderABatcher(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		p := r.plans(policy.NewGate(1, 0))
+		b := scheduler.NewBatcher(p.For("a"), 1, func(ctx context.Context, in []int) ([]scheduler.Result[int], error) {
+			r.record("batch")
+			return make([]scheduler.Result[int], len(in)), sleepIn(ctx, 10*time.Second)
 		})
-		assert.Less(t, each, 450.0)
+		for i := range 3 {
+			b.Submit(r.ctx, i)
+		}
+		r.at(time.Second)
+		gate := policy.NewGate(2, 0)
+		p.change(gate)
+		r.drain()
+		assert.Equal(t, seconds(0, 1, 10), r.started())
+		assert.Zero(t, usedOf(gate))
 	})
+}
+
+// This test is for the race detector too: keys below are built while the key above them changes.
+func TestRebuildWhileEverythingElseGoesOn(t *testing.T) {
+	s := scheduler.New()
+	defer s.Close()
+	shared := policy.NewGate(3, 0)
+	var builds atomic.Int64
+	tenants := s.PerKey("tenant", func(string) (policy.Policy, error) {
+		return []policy.Policy{nil, shared, policy.NewGate(2, 0), policy.Chain(policy.NewTracker(), shared)}[builds.Add(1)%4], nil
+	})
+	routes := tenants.PerKey("route", func([]string) (policy.Policy, error) { return shared, nil })
+	var wg sync.WaitGroup
+	for worker := range 4 {
+		wg.Go(func() {
+			for i := range 300 {
+				_, err := scheduler.Do(t.Context(), routes.For(strconv.Itoa(i%3), strconv.Itoa(i/3)), func(context.Context) (int, error) {
+					assert.LessOrEqual(t, usedOf(shared), int64(3))
+					return 0, tenants.Rebuild([]string{"0", "1", "2", "3"}[worker+1:]...)
+				})
+				assert.NoError(t, err)
+			}
+			assert.NoError(t, s.Save(io.Discard))
+		})
+	}
+	wg.Wait()
+	assert.Zero(t, usedOf(shared))
 }

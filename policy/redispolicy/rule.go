@@ -19,8 +19,8 @@ type remoteRule struct {
 	// ownsCredit is set on the rule of the member's Tracker, whose counters include the credit.
 	ownsCredit bool
 
-	// inherited means that the member counted the rule's resource before it had this rule. See trade.go.
-	inherited bool
+	// inheritedAt is when the rule was last given a member that had counted its resource already. See trade.go.
+	inheritedAt quota.Instant
 
 	// counters has those of the member's counters that come from this rule's source. Receipts
 	// keep the slice, so it is replaced and never changed in place.
@@ -35,7 +35,7 @@ var _ admit.Remote = (*remoteRule)(nil)
 
 func newRemoteRule(m *member, src source) *remoteRule {
 	local := src.meter.Kind
-	r := &remoteRule{member: m, receipts: map[int64]*receipt{}}
+	r := &remoteRule{member: m, inheritedAt: quota.Always, receipts: map[int64]*receipt{}}
 	r.meter = admit.MeterOf(&r.Single)
 	r.meter.Kind = &admit.Kind{Name: local.Name, Holds: local.Holds, Tracks: local.Tracks, Flat: local.Flat, Remote: true}
 	r.meter.Rule = r

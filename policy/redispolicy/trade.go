@@ -44,10 +44,13 @@ func (r *remoteRule) TradePlaces(now quota.Instant, old admit.Rule) {
 	}
 	veteran, recruit := o.member, r.member
 	oldSpecs, newSpecs := veteran.specs(), recruit.specs()
+	wasCounted := func(k *counter) bool {
+		return slices.ContainsFunc(oldSpecs, func(s counterSpec) bool { return s.sameResource(k.counterDef) })
+	}
 	for _, rule := range recruit.rules {
-		rule.inherited = slices.ContainsFunc(rule.counters, func(k *counter) bool {
-			return slices.ContainsFunc(oldSpecs, func(s counterSpec) bool { return s.sameResource(k.counterDef) })
-		})
+		if slices.ContainsFunc(rule.counters, wasCounted) {
+			rule.inheritedAt = now
+		}
 	}
 	veteran.settings, recruit.settings = recruit.settings, veteran.settings
 	veteran.rules, recruit.rules = recruit.rules, veteran.rules
@@ -103,10 +106,10 @@ func (m *member) serveRules(now quota.Instant, specs []counterSpec) {
 	m.reconfigure(now, specs)
 }
 
-// Backdate implements [admit.Backdater]. An inherited rule's counters start from what the old ones had counted, which
-// includes the running jobs. So those get only a receipt, and one for which the server takes no refund.
-func (r *remoteRule) Backdate(_ quota.Instant, claims []*quota.Claim) bool {
-	if !r.inherited || r.meter.Kind.Holds {
+// Backdate implements [admit.Backdater]. Counters that have just inherited from the member's old ones have the running jobs
+// already. So those get only a receipt, and one for which the server takes no refund.
+func (r *remoteRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
+	if r.inheritedAt != now || r.meter.Kind.Holds {
 		return false
 	}
 	counted := r.newReceipt()
