@@ -262,6 +262,10 @@ func (n *node) replanLocked(plan *node, running []*attempt) error {
 	if err := change.Apply(s.lock.Now()); err != nil {
 		return err
 	}
+	if n.eviction.IsSet() { // it may be set for when the old policy would have recovered
+		s.alarms.Clear(n)
+		n.planEvictionLocked()
+	}
 	// Through a shared policy, a job here can matter to a request that it has queued anywhere else.
 	madeRequests := slices.ContainsFunc(running, func(a *attempt) bool { return a.admissionUsed })
 	if madeRequests && (wasShared || n.sharesPolicyLocked()) {

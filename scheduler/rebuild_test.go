@@ -460,6 +460,19 @@ func TestTheLaterBuildWins(t *testing.T) {
 	}
 }
 
+func TestRebuiltKeyIsDroppedWhenItsNewPolicyHasRecovered(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		p := r.plans(startWindow(1, time.Hour))
+		r.submit(p.For("a"), "a", 0)
+		r.at(10 * time.Second)
+		p.change(startWindow(1, time.Minute))
+		r.at(59 * time.Second)
+		assert.Equal(t, 1, r.Stats().Children[0].KeyCount)
+		r.at(time.Minute)
+		assert.Zero(t, r.Stats().Children[0].KeyCount)
+	})
+}
+
 func TestRebuildAndClose(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		p := r.plans(nil)
