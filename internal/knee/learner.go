@@ -1,0 +1,216 @@
+package knee
+
+import "math"
+
+// phase is what the present round is for.
+type phase uint8
+
+const (
+	ramping phase = iota // the size doubles, on rough rounds
+	steady               // the size follows the knee
+	probing              // the size is low, to measure the base
+)
+
+// Learner chooses a size from samples. It has no clock and no lock. Make it with [New].
+type Learner struct {
+	most  int64
+	phase phase
+
+	round round
+	skip  int64   // how many more samples to pass over, since their jobs met the last size's queue
+	due   float64 // how many samples the round must have when it is next looked at
+
+	base           estimate
+	meanLatency    float64 // of the last round that had no trouble
+	spread, weight float64 // the usual spread, and how many samples it rests on
+
+	rampTo      int64 // the size at which a ramp ends, if latency has not risen by then
+	inTrouble   bool  // whether the last round halved the size for its failures
+	peak        int64 // the greatest size since the last probe
+	busyRounds  int   // since the last probe
+	clearRounds int   // how many in a row have shown no queue
+	probe       probe
+}
+
+// New returns a learner whose size is between 1 and most.
+func New(most int64) Learner {
+	l := Learner{most: most, rampTo: most}
+	// The first jobs to end are the quick ones, so they are passed over too.
+	l.startRound(float64(l.FirstSize()), l.FirstSize())
+	return l
+}
+
+// FirstSize returns the size before any sample. It leaves room for a doubling, which is what shows a queue.
+func (l *Learner) FirstSize() int64 { return min(firstSize, l.most-l.most/2) }
+
+// Size returns how many jobs may run at once.
+func (l *Learner) Size() int64 { return l.round.size }
+
+// Add learns from a job that has ended. running is how many slots are still taken.
+func (l *Learner) Add(s Sample, running int64) {
+	switch {
+	case s.Outcome == TimedOut && s.Latency.Seconds() < l.meanLatency:
+		// The job was not given the usual time, as when its deadline was spent in the queue.
+		// Shrinking would only make that queue longer.
+		return
+	case l.skip > 0:
+		l.skip--
+		return
+	case s.Outcome == Succeeded && running < min(s.Load, l.Size())/2:
+		// The work is running out, and the last jobs to end are the slow ones.
+		return
+	}
+	r := &l.round
+	r.add(s)
+	switch {
+	case r.samples < l.due:
+	case r.manyTimedOut():
+		l.retreat(1, running)
+	case r.failed == r.samples:
+		// Errors may have nothing to do with load, and a ramp from 1 is slow.
+		l.retreat(min(l.Size(), l.FirstSize()), running)
+	case l.conclusive():
+		l.remember()
+		l.startRound(l.nextSize(), running)
+	default:
+		// Looking after every sample would give chance too many tries.
+		l.due += l.due / 2
+	}
+}
+
+// retreat halves the size, though not below least. A ramp follows, to half the size at which the trouble began.
+func (l *Learner) retreat(least, running int64) {
+	half := max(l.Size()/2, least)
+	if !l.inTrouble && l.base.mean > 0 {
+		l.rampTo = half
+	}
+	l.inTrouble = true
+	l.phase = ramping
+	l.startRound(float64(half), running)
+}
+
+// isRough reports whether a round at a size is only a step of a ramp.
+func (l *Learner) isRough(size int64) bool { return l.phase == ramping && size < l.rampTo }
+
+// conclusive reports whether the round has enough samples to act on.
+func (l *Learner) conclusive() bool {
+	r := &l.round
+	latency := r.latency()
+	switch {
+	case r.samples >= mostSamples:
+		return true
+	case l.isRough(r.size):
+		return latency.err <= roughError || r.size < firstSize && r.samples >= roughTurnovers*float64(r.size)
+	case l.phase == steady && latency.exceeds(l.base, 2, surely):
+		return true
+	case l.phase == probing && l.mustProbeLower():
+		return latency.err <= roughError
+	case l.phase == probing && (l.probe.cause == rampEnded || l.probe.halvings > 1):
+		// A precise probe costs too much early in a short batch, or far below the knee.
+		return latency.err <= roughError/2 && r.samples >= preciseSamples/2
+	}
+	return latency.err <= preciseError && r.samples >= preciseSamples
+}
+
+// remember keeps what later rounds need of one that is conclusive.
+func (l *Learner) remember() {
+	r := &l.round
+	l.inTrouble = false
+	l.meanLatency = r.latencies / r.timed
+	l.weight = min(l.weight, mostSamples) + r.timed
+	l.spread += (r.spread() - l.spread) * r.timed / l.weight
+	if l.base.mean == 0 {
+		l.base = r.latency()
+	}
+}
+
+// nextSize acts on a conclusive round.
+func (l *Learner) nextSize() float64 {
+	switch {
+	case l.phase == probing:
+		return l.afterProbe()
+	case l.round.quiet(): // it is as good as a probe
+		l.base = l.round.latency()
+		return float64(l.Size())
+	case l.phase == ramping:
+		return l.afterRamp()
+	}
+	return l.afterSteady()
+}
+
+func (l *Learner) afterRamp() float64 {
+	r := &l.round
+	latency := r.latency()
+	arrived := r.size >= l.rampTo
+	switch {
+	case latency.exceeds(l.base, headroom, certainly):
+		return l.startProbe(rampEnded)
+	case latency.exceeds(l.base, alike, surely): // a queue may be forming, and must stay out of the base
+	case arrived: // the round is the ramp's only precise one
+		l.base = latency
+	default:
+		l.base = l.base.blend(latency)
+	}
+	if arrived {
+		l.settle(r.size)
+		return float64(r.size)
+	}
+	return r.allow(min(2*float64(r.size), float64(l.rampTo)))
+}
+
+// settle begins the steady phase.
+func (l *Learner) settle(size int64) {
+	l.phase = steady
+	l.peak = size
+	l.busyRounds = 0
+	l.clearRounds = 0
+}
+
+func (l *Learner) afterSteady() float64 {
+	r := &l.round
+	latency := r.latency()
+	size := r.sizeFor(l.base)
+	queued := latency.exceeds(l.base, headroom, surely)
+	shrinks := latency.exceeds(l.base, headroom, probably)
+	l.peak = max(l.peak, r.size)
+	if r.filled {
+		l.busyRounds++
+	}
+	l.clearRounds++
+	if latency.mean > alike*l.base.mean {
+		l.clearRounds = 0
+	}
+
+	switch {
+	case l.base.exceeds(latency, headroom, surely), shrinks && size*far < float64(l.peak):
+		return l.startProbe(latencyMoved)
+	case l.busyRounds >= roundsPerProbe:
+		return l.startProbe(routine)
+	case r.size == l.most && !queued:
+		// The knee is out of reach, so this too is the base. Following noise could only lose throughput.
+		l.base = l.base.blend(latency)
+		return float64(r.size)
+	case l.clearRounds >= clearRoundsToDouble:
+		return r.allow(math.Inf(1))
+	case shrinks:
+		return r.allow(size)
+	}
+	return r.allow(max(size, float64(r.size)))
+}
+
+// startRound begins a round at a size, which it brings within bounds.
+func (l *Learner) startRound(wanted float64, running int64) {
+	size := l.most
+	if wanted < float64(l.most) {
+		size = max(int64(wanted), 1)
+	}
+	if size != l.Size() {
+		l.skip = running
+		if !l.isRough(size) { // a precise round waits for the queue to settle as well
+			l.skip += size
+		}
+	}
+	l.round = round{size: size, usualSpread: l.spread}
+	// A round at a large size lasts at least half a latency, so that one hiccup is not all of it.
+	l.due = max(min(roughSamples, roughTurnovers*float64(size)), float64(size/2))
+}

@@ -1,0 +1,74 @@
+package knee
+
+// cause is why a probe began.
+type cause uint8
+
+const (
+	rampEnded cause = iota
+	latencyMoved
+	routine
+)
+
+// probe is a search for the base, which halves the load once or more.
+type probe struct {
+	cause    cause
+	from     round    // the round that led to it
+	previous estimate // the latency before the last halving
+	halvings int
+}
+
+func (l *Learner) startProbe(why cause) float64 {
+	l.phase = probing
+	l.probe = probe{cause: why, from: l.round}
+	return l.halve()
+}
+
+func (l *Learner) halve() float64 {
+	l.probe.previous = l.round.latency()
+	l.probe.halvings++
+	return min(l.round.load(), float64(l.Size())) / 2
+}
+
+// mustProbeLower reports whether the probe may have left a queue.
+func (l *Learner) mustProbeLower() bool {
+	p := &l.probe
+	latency := l.round.latency()
+	// If latency fell by about as much as the load, the knee is lower still.
+	stillQueued := p.previous.exceeds(latency, far, probably)
+	// If other clients have gates too, all must give way for the queue to drain.
+	farFromBase := latency.exceeds(l.base, 2, surely) && p.halvings < mostHalvings
+	return l.Size() > 1 && (stillQueued || farFromBase)
+}
+
+func (l *Learner) afterProbe() float64 {
+	p := &l.probe
+	latency, before := l.round.latency(), p.from.latency()
+
+	if l.mustProbeLower() {
+		return l.halve()
+	}
+
+	helped := before.exceeds(latency, alike, probably)
+	oldBase := l.base
+	l.base = latency
+	if p.cause != rampEnded && before.exceeds(latency, 1, surely) {
+		// What the probe could not drain may be other clients' queue. It may excuse the size, but must
+		// not invite growth, or clients would bid each other up.
+		l.base.mean = min(latency.mean, max(oldBase.mean, before.mean/headroom))
+	}
+
+	var size float64
+	switch {
+	case !helped && p.cause == rampEnded: // a false alarm
+		l.phase = ramping
+		return float64(p.from.size)
+	case !helped: // nor then did any shrinking since the last probe
+		size = float64(l.peak)
+	case before.exceeds(l.base, headroom, surely):
+		size = p.from.allow(p.from.sizeFor(l.base))
+	default:
+		size = float64(p.from.size)
+	}
+	l.settle(int64(size))
+	return size
+}

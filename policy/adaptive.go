@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/knee"
+	"github.com/sluice/sluice/quota"
+)
+
+// AdaptiveGate is a [Gate] that finds its own size, for a server that slows down under load and
+// never refuses. It settles a little above the concurrency beyond which only latency grows, and
+// follows that point as it moves. Its State has the present size as its Capacity.
+//
+// It learns from how long jobs take, up to their first report if they make one, and from how they
+// end. Errors keep it from growing, timeouts shrink it, and a cancelled job counts for nothing.
+// It grows only while it is what holds jobs back.
+//
+// What it has learned is not saved or shared, and is forgotten after five idle minutes.
+type AdaptiveGate struct {
+	base
+	guard admit.Guard
+	rule  adaptiveRule
+}
+
+// adaptiveKind is that of a rule made with [New], since only such a rule has a Mark for each job.
+var adaptiveKind = &admit.Kind{Name: "adaptive gate", Holds: true, Flat: true, Foreign: true}
+
+// NewAdaptiveGate returns a gate that never has more than most slots, or fewer than 1.
+// It starts with 8, or half of most if that is less.
+func NewAdaptiveGate(most int64) *AdaptiveGate {
+	must("NewAdaptiveGate", positive("most", most))
+	g := &AdaptiveGate{rule: adaptiveRule{most: most, learner: knee.New(most)}}
+	g.guard = admit.Guard{Inner: &g.rule, Name: adaptiveKind.Name}
+	g.init(adaptiveKind, &g.guard)
+	return g
+}
+
+// adaptiveMemory is how long an idle gate keeps what it has learned. It bridges the gaps in a
+// stream of work. After longer, a size that suited the server may flood it.
+const adaptiveMemory = 5 * time.Minute
+
+// A job's Mark is how many slots were taken when it started, or one of these.
+const (
+	markNoSample = 0  // the job says nothing of the server
+	markFailed   = -1 // its latest report was a refusal or an outage; the load is multiplied by this
+)
+
+// adaptiveRule counts slots, and turns each job into a sample for the learner.
+type adaptiveRule struct {
+	most    int64
+	learner knee.Learner
+
+	running  int64
+	forgetAt quota.Instant // when the learner starts afresh, if nothing is running
+}
+
+func (r *adaptiveRule) Slots() int64 { return r.learner.Size() }
+
+func (r *adaptiveRule) forgetIfIdle(now quota.Instant) {
+	if r.running == 0 && now >= r.forgetAt {
+		r.learner = knee.New(r.most)
+	}
+}
+
+func (r *adaptiveRule) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
+	r.forgetIfIdle(now)
+	if r.running < r.Slots() || c.Slotless {
+		return quota.Verdict{}
+	}
+	return quota.Verdict{Answer: quota.NotYet, At: quota.Forever}
+}
+
+func (r *adaptiveRule) Take(_ quota.Instant, c *quota.Claim) {
+	if !c.Slotless {
+		r.running++
+	}
+	// A claim that has been answered before it starts is no request. It is a slot for work that is
+	// under way, such as a child that outlasts the parent whose slot it borrowed.
+	c.Mark = markNoSample
+	if c.Seen == quota.Forever {
+		c.Mark = max(r.running, 1)
+	}
+}
+
+func (r *adaptiveRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool {
+	if e.Kind == quota.Observed && c.Mark > 0 && (e.Report.Throttled || e.Report.Unavailable) {
+		c.Mark *= markFailed
+	}
+	if e.Kind != quota.Ended {
+		return false
+	}
+	if !c.Slotless {
+		r.running--
+	}
+	r.forgetAt = now.Add(adaptiveMemory)
+	if sample, ok := sampleOf(now, c, e.Err); ok {
+		r.learner.Add(sample, r.running)
+	}
+	return true
+}
+
+// sampleOf returns what a job that has just ended with err shows of the server, if anything.
+func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok bool) {
+	switch {
+	case c.Mark == markNoSample:
+		return s, false
+	case matches(err, context.Canceled):
+		return s, false
+	case matches(err, context.DeadlineExceeded):
+		s.Outcome = knee.TimedOut
+	case err != nil, c.Mark < 0:
+		s.Outcome = knee.Failed
+	}
+	answered := min(c.Seen, now)
+	sent := c.Sent
+	if sent > answered { // a reservation need not say when its request leaves
+		sent = c.Start
+	}
+	s.Load = max(c.Mark, -c.Mark)
+	s.Before = sent.Sub(c.Start)
+	s.Latency = answered.Sub(sent)
+	s.After = now.Sub(answered)
+	return s, true
+}
+
+// matches is errors.Is for a job's error, whose methods may panic, as those of a nil *url.Error do.
+func matches(err, target error) (is bool) {
+	if err != nil {
+		_ = admit.Try(func() { is = errors.Is(err, target) })
+	}
+	return is
+}
+
+func (r *adaptiveRule) State(now quota.Instant) quota.State {
+	r.forgetIfIdle(now)
+	state := quota.State{Usage: []quota.Usage{{Capacity: r.Slots(), Used: r.running}}}
+	// A key whose gate has its first size loses little by being dropped, and a crawler has many.
+	if r.Slots() != r.learner.FirstSize() {
+		state.Recovery = max(r.forgetAt.Sub(now), 0)
+	}
+	return state
+}
