@@ -53,8 +53,9 @@ type adaptiveRule struct {
 	most    int64
 	learner knee.Learner
 
-	running  int64
-	forgetAt quota.Instant // when the learner starts afresh, if nothing is running
+	running   int64         // jobs that have taken a slot
+	borrowers int64         // jobs that run in the slot of another
+	forgetAt  quota.Instant // when the learner starts afresh, if nothing is running
 }
 
 func (r *adaptiveRule) Slots() int64 { return r.learner.Size() }
@@ -74,9 +75,7 @@ func (r *adaptiveRule) Check(now quota.Instant, c *quota.Claim) quota.Verdict {
 }
 
 func (r *adaptiveRule) Take(_ quota.Instant, c *quota.Claim) {
-	if !c.Slotless {
-		r.running++
-	}
+	r.count(c, 1)
 	// A claim that has been answered before it starts is no request. It is a slot for work that is
 	// under way, such as a child that outlasts the parent whose slot it borrowed.
 	c.Mark = markNoSample
@@ -92,14 +91,29 @@ func (r *adaptiveRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event)
 	if e.Kind != quota.Ended {
 		return false
 	}
-	if !c.Slotless {
-		r.running--
-	}
+	r.count(c, -1)
 	r.forgetAt = now.Add(adaptiveMemory)
-	if sample, ok := sampleOf(now, c, e.Err); ok {
+	sample, ok := sampleOf(now, c, e.Err)
+	if ok && !r.mayBeParent(c) {
 		r.learner.Add(sample, r.running)
 	}
 	return true
+}
+
+func (r *adaptiveRule) count(c *quota.Claim, change int64) {
+	if c.Slotless {
+		r.borrowers += change
+	} else {
+		r.running += change
+	}
+}
+
+// mayBeParent reports whether a job's time may be that of its children, and not of one request. Nothing
+// shows which jobs lend their slots. So while many do, only the borrowers count. A few parents among
+// many other jobs are noise, which the learner allows for.
+func (r *adaptiveRule) mayBeParent(c *quota.Claim) bool {
+	const oneSlotIn = 4
+	return !c.Slotless && r.borrowers*oneSlotIn > r.running
 }
 
 // sampleOf returns what a job that has just ended with err shows of the server, if anything.

@@ -66,6 +66,13 @@ func TestAdaptiveGateFindsTheKneeForAnyKindOfWork(t *testing.T) {
 			group.Wait()
 			return nil
 		},
+		"grandparents": func(ctx context.Context, to scheduler.Target, server workerPool) error {
+			return awaitMany(ctx, to, calls/12, func(ctx context.Context) (int, error) {
+				return 0, awaitMany(ctx, to, 3, func(ctx context.Context) (int, error) {
+					return 0, awaitMany(ctx, to, 4, server.call)
+				})
+			})
+		},
 		"one parent":                parentsOf(calls),
 		"parents of one child":      parentsOf(1),
 		"parents of several":        parentsOf(10),

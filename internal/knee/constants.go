@@ -48,7 +48,11 @@ const (
 	// mostHalvings is how far a probe goes in search of the old base, before it accepts a new one.
 	mostHalvings = 2
 
-	// troubleShare is the share of failures that stops growth, and of timeouts that halves the size.
+	// roundsOfCaution is how long the size stays below one that brought failures. It cannot do so for
+	// good, since they may have been an outage's.
+	roundsOfCaution = 16
+
+	// troubleShare is the share of failures that stops growth, and beyond which the size may be halved.
 	// Healthy work has some of both, such as missing pages or the tail of an LLM's latency.
 	troubleShare = 0.25
 )

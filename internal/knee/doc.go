@@ -34,7 +34,8 @@
 // # Failures
 //
 // A failure makes a round look slower, however soon it came, since a success then takes more
-// tries. Many failures stop growth. Many timeouts, or no success at all, halve the size.
+// tries. Many failures stop growth. A retreat, which halves the size, follows many timeouts, a sudden
+// rise in errors, or a round with no success. For a while the size then stays below the one that failed.
 //
 // # Other clients
 //

@@ -16,20 +16,25 @@ type Learner struct {
 	most  int64
 	phase phase
 
-	round round
-	skip  int64   // how many more samples to pass over, since their jobs met the last size's queue
-	due   float64 // how many samples the round must have when it is next looked at
+	round    round
+	skip     int64   // how many more samples to pass over, since their jobs met the last size's queue
+	patience int     // how many more may be passed over while the load is above the size
+	due      float64 // how many samples the round must have when it is next looked at
 
 	base           estimate
 	meanLatency    float64 // of the last round that had no trouble
 	spread, weight float64 // the usual spread, and how many samples it rests on
 
 	rampTo      int64 // the size at which a ramp ends, if latency has not risen by then
-	inTrouble   bool  // whether the last round halved the size for its failures
 	peak        int64 // the greatest size since the last probe
 	busyRounds  int   // since the last probe
 	clearRounds int   // how many in a row have shown no queue
 	probe       probe
+
+	errorsAreRare bool  // in the last round
+	inTrouble     bool  // whether the last round ended in a retreat
+	failedAt      int64 // the size from which the last run of retreats began
+	waryRounds    int   // for how many more rounds the size stays below that
 }
 
 // New returns a learner whose size is between 1 and most.
@@ -53,6 +58,10 @@ func (l *Learner) Add(s Sample, running int64) {
 		// The job was not given the usual time, as when its deadline was spent in the queue.
 		// Shrinking would only make that queue longer.
 		return
+	case running > l.Size() && l.patience > 0:
+		// The size has shrunk and the load has yet to follow, as when parents hold their slots for long.
+		l.patience--
+		return
 	case l.skip > 0:
 		l.skip--
 		return
@@ -64,26 +73,26 @@ func (l *Learner) Add(s Sample, running int64) {
 	r.add(s)
 	switch {
 	case r.samples < l.due:
-	case r.manyTimedOut():
-		l.retreat(1, running)
-	case r.failed == r.samples:
-		// Errors may have nothing to do with load, and a ramp from 1 is slow.
-		l.retreat(min(l.Size(), l.FirstSize()), running)
+	case r.failed == r.samples, r.many(r.timedOut), r.many(r.failed) && l.errorsAreRare:
+		l.retreat(running)
 	case l.conclusive():
 		l.remember()
-		l.startRound(l.nextSize(), running)
+		l.startRound(l.withCaution(l.nextSize()), running)
 	default:
 		// Looking after every sample would give chance too many tries.
 		l.due += l.due / 2
 	}
 }
 
-// retreat halves the size, though not below least. A ramp follows, to half the size at which the trouble began.
-func (l *Learner) retreat(least, running int64) {
-	half := max(l.Size()/2, least)
+// retreat halves the size. Once the failures stop, a ramp leads back to half the size at which they began.
+func (l *Learner) retreat(running int64) {
+	half := l.Size() / 2
 	if !l.inTrouble && l.base.mean > 0 {
 		l.rampTo = half
+		l.failedAt = l.Size()
+		l.waryRounds = roundsOfCaution
 	}
+	l.errorsAreRare = false // errors that outlast a halving do not come from the load
 	l.inTrouble = true
 	l.phase = ramping
 	l.startRound(float64(half), running)
@@ -116,6 +125,7 @@ func (l *Learner) conclusive() bool {
 func (l *Learner) remember() {
 	r := &l.round
 	l.inTrouble = false
+	l.errorsAreRare = r.failed <= troubleShare/2*r.samples
 	l.meanLatency = r.latencies / r.timed
 	l.weight = min(l.weight, mostSamples) + r.timed
 	l.spread += (r.spread() - l.spread) * r.timed / l.weight
@@ -138,14 +148,25 @@ func (l *Learner) nextSize() float64 {
 	return l.afterSteady()
 }
 
+// withCaution keeps growth to half of the way to a size that has lately brought failures.
+func (l *Learner) withCaution(size float64) float64 {
+	if l.waryRounds == 0 {
+		return size
+	}
+	l.waryRounds--
+	return min(size, float64(l.Size()+l.failedAt)/2)
+}
+
 func (l *Learner) afterRamp() float64 {
 	r := &l.round
 	latency := r.latency()
 	arrived := r.size >= l.rampTo
+	growth := 2.0
 	switch {
 	case latency.exceeds(l.base, headroom, certainly):
 		return l.startProbe(rampEnded)
 	case latency.exceeds(l.base, alike, surely): // a queue may be forming, and must stay out of the base
+		growth = headroom
 	case arrived: // the round is the ramp's only precise one
 		l.base = latency
 	default:
@@ -155,7 +176,7 @@ func (l *Learner) afterRamp() float64 {
 		l.settle(r.size)
 		return float64(r.size)
 	}
-	return r.allow(min(2*float64(r.size), float64(l.rampTo)))
+	return r.allow(min(math.Ceil(growth*float64(r.size)), float64(l.rampTo)))
 }
 
 // settle begins the steady phase.
@@ -205,7 +226,8 @@ func (l *Learner) startRound(wanted float64, running int64) {
 		size = max(int64(wanted), 1)
 	}
 	if size != l.Size() {
-		l.skip = running
+		l.patience = mostSamples
+		l.skip = min(running, size)
 		if !l.isRough(size) { // a precise round waits for the queue to settle as well
 			l.skip += size
 		}

@@ -65,7 +65,7 @@ func (l *Learner) afterProbe() float64 {
 	case !helped: // nor then did any shrinking since the last probe
 		size = float64(l.peak)
 	case before.exceeds(l.base, headroom, surely):
-		size = p.from.allow(p.from.sizeFor(l.base))
+		size = max(p.from.sizeFor(l.base), float64(l.Size()))
 	default:
 		size = float64(p.from.size)
 	}

@@ -64,10 +64,10 @@ func (r *round) add(s Sample) {
 	r.squaredLatencies += latency * latency
 }
 
-// manyTimedOut reports whether the share of timeouts is above troubleShare by more than chance explains.
-func (r *round) manyTimedOut() bool {
+// many reports whether a count is above troubleShare of the samples, by more than chance explains.
+func (r *round) many(count float64) bool {
 	expected := troubleShare * r.samples
-	return r.timedOut > expected+surely*math.Sqrt(expected*(1-troubleShare))
+	return count > expected+surely*math.Sqrt(expected*(1-troubleShare))
 }
 
 // The methods below need a round with a success.

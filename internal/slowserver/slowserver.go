@@ -23,6 +23,7 @@ type Server struct {
 
 	Others     int     // requests that other clients keep at the server, whatever happens
 	ErrorShare float64 // the share of requests that fail at once, whatever the load
+	Sheds      bool    // whether a request that finds every worker busy fails, after a millisecond
 }
 
 // Times draws a service time.
@@ -167,6 +168,10 @@ func (r *run) sendThrough(gate Gate) {
 		}
 		if r.random.Float64() < r.ErrorShare {
 			r.after(0, func() { r.end(q, errBroken) })
+			continue
+		}
+		if r.Sheds && r.working+len(r.queue) >= r.Workers {
+			r.after(time.Millisecond, func() { r.end(q, errBroken) })
 			continue
 		}
 		r.queue = append(r.queue, q)
