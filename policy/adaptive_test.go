@@ -78,6 +78,14 @@ func TestAdaptiveGateOnRandomServers(t *testing.T) {
 	}
 }
 
+func TestAdaptiveGateBacksOffFromErrorsThatLoadCauses(t *testing.T) {
+	server := serverOf(20, usualLatency, 0.1)
+	server.Sheds = true
+	result := play(t, slowserver.World{Server: server, Jobs: 5000}, 1000, 1)
+	assert.Greater(t, result.Busy, 0.7)
+	assert.Less(t, result.Failed, 1000)
+}
+
 func TestAdaptiveGateOnHardServers(t *testing.T) {
 	usual := serverOf(32, usualLatency, 0.1)
 	crowded, flaky := usual, usual
@@ -169,9 +177,9 @@ func TestAdaptiveGateLearnsFromHowJobsEnd(t *testing.T) {
 		whenNew, whenLarger int64
 	}{
 		"success":                    {usualLatency, failWith(nil), 64, 64},
-		"fast errors":                {time.Millisecond, failWith(errors.New("broken")), 8, 8},
-		"errors that panic":          {time.Millisecond, failWith((*url.Error)(nil)), 8, 8},
-		"reports of an outage":       {time.Millisecond, unavailable, 8, 8},
+		"fast errors":                {time.Millisecond, failWith(errors.New("broken")), 1, 1},
+		"errors that panic":          {time.Millisecond, failWith((*url.Error)(nil)), 1, 1},
+		"reports of an outage":       {time.Millisecond, unavailable, 1, 1},
 		"timeouts":                   {time.Second, failWith(context.DeadlineExceeded), 1, 1},
 		"deadlines spent in a queue": {time.Millisecond, failWith(context.DeadlineExceeded), 1, 64},
 		"cancellations":              {time.Second, failWith(context.Canceled), 8, 64},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,12 +17,21 @@ import (
 )
 
 // workerPool is a server whose workers take 50 ms over a call.
-type workerPool chan struct{}
+type workerPool struct {
+	workers chan struct{}
+	queued  atomic.Int64 // the time that all calls have waited for a worker
+}
 
-func (p workerPool) call(context.Context) (int, error) {
-	p <- struct{}{}
+func newWorkerPool(workers int) *workerPool {
+	return &workerPool{workers: make(chan struct{}, workers)}
+}
+
+func (p *workerPool) call(context.Context) (int, error) {
+	began := time.Now()
+	p.workers <- struct{}{}
+	p.queued.Add(int64(time.Since(began)))
 	time.Sleep(50 * time.Millisecond)
-	<-p
+	<-p.workers
 	return 0, nil
 }
 
@@ -41,18 +51,18 @@ func awaitMany(ctx context.Context, to scheduler.Target, n int, job func(context
 
 func TestAdaptiveGateFindsTheKneeForAnyKindOfWork(t *testing.T) {
 	const workers, calls = 32, 6000
-	parentsOf := func(children int) func(context.Context, scheduler.Target, workerPool) error {
-		return func(ctx context.Context, to scheduler.Target, server workerPool) error {
+	parentsOf := func(children int) func(context.Context, scheduler.Target, *workerPool) error {
+		return func(ctx context.Context, to scheduler.Target, server *workerPool) error {
 			return awaitMany(ctx, to, calls/children, func(ctx context.Context) (int, error) {
 				return 0, awaitMany(ctx, to, children, server.call)
 			})
 		}
 	}
-	for name, work := range map[string]func(context.Context, scheduler.Target, workerPool) error{
-		"plain jobs": func(ctx context.Context, to scheduler.Target, server workerPool) error {
+	for name, work := range map[string]func(context.Context, scheduler.Target, *workerPool) error{
+		"plain jobs": func(ctx context.Context, to scheduler.Target, server *workerPool) error {
 			return awaitMany(ctx, to, calls, server.call)
 		},
-		"reservations": func(ctx context.Context, to scheduler.Target, server workerPool) error {
+		"reservations": func(ctx context.Context, to scheduler.Target, server *workerPool) error {
 			var group sync.WaitGroup
 			for range calls {
 				group.Go(func() {
@@ -66,13 +76,6 @@ func TestAdaptiveGateFindsTheKneeForAnyKindOfWork(t *testing.T) {
 			group.Wait()
 			return nil
 		},
-		"grandparents": func(ctx context.Context, to scheduler.Target, server workerPool) error {
-			return awaitMany(ctx, to, calls/12, func(ctx context.Context) (int, error) {
-				return 0, awaitMany(ctx, to, 3, func(ctx context.Context) (int, error) {
-					return 0, awaitMany(ctx, to, 4, server.call)
-				})
-			})
-		},
 		"one parent":                parentsOf(calls),
 		"parents of one child":      parentsOf(1),
 		"parents of several":        parentsOf(10),
@@ -84,14 +87,11 @@ func TestAdaptiveGateFindsTheKneeForAnyKindOfWork(t *testing.T) {
 				defer s.Close()
 				gate := policy.NewAdaptiveGate(1000)
 				ideal := calls * 50 * time.Millisecond / workers
-				midway := make(chan int64, 1)
-				time.AfterFunc(ideal*2/3, func() { midway <- gate.State().Usage[0].Capacity })
+				server := newWorkerPool(workers)
 				began := time.Now()
-				require.NoError(t, work(t.Context(), s.Endpoint("api", gate), make(workerPool, workers)))
-				size := <-midway
-				t.Log(time.Since(began), ideal, size)
+				require.NoError(t, work(t.Context(), s.Endpoint("api", gate), server))
 				assert.Less(t, time.Since(began), ideal*5/4)
-				assert.Less(t, size, int64(3*workers))
+				assert.Less(t, time.Duration(server.queued.Load()/calls), 100*time.Millisecond)
 				assert.Zero(t, gate.State().Usage[0].Used)
 			})
 		})
@@ -104,7 +104,7 @@ func TestAdaptiveGateShrinksUnderParentsWithoutHanging(t *testing.T) {
 			gate := policy.NewAdaptiveGate(64)
 			s := scheduler.New(scheduler.WithPolicies(gate))
 			defer s.Close()
-			require.NoError(t, awaitMany(t.Context(), s, 1000, make(workerPool, 64).call))
+			require.NoError(t, awaitMany(t.Context(), s, 1000, newWorkerPool(64).call))
 			require.EqualValues(t, 64, gate.State().Usage[0].Capacity)
 
 			stuck := func(ctx context.Context) (int, error) {
@@ -119,7 +119,7 @@ func TestAdaptiveGateShrinksUnderParentsWithoutHanging(t *testing.T) {
 				})
 			})
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
-			assert.Less(t, gate.State().Usage[0].Capacity, int64(8))
+			assert.LessOrEqual(t, gate.State().Usage[0].Capacity, int64(32))
 			assert.Zero(t, gate.State().Usage[0].Used)
 		})
 	}

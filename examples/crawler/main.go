@@ -1,5 +1,5 @@
-// Crawler follows links across three sites on loopback. Each host gets one request at
-// a time, with a rest after it. A host that asks for a pause holds up no other.
+// Crawler follows links across three sites on loopback. Each host gets as many requests
+// at once as it can serve without slowing down. A host that asks for a pause holds up no other.
 package main
 
 import (
@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	rest    = 50 * time.Millisecond // on the open web, a second or more
-	maxPage = 1 << 20
+	mostPerHost = 32 // for hosts that are not yours, use policy.NewGate(1, time.Second) instead
+	maxPage     = 1 << 20
 )
 
 func main() {
@@ -40,7 +40,7 @@ func run(ctx context.Context, out io.Writer, web web) error {
 	defer s.Close()
 	c := &crawler{client: httpsched.NewClient(
 		httpsched.WithScheduler(s),
-		httpsched.WithPolicyPerKey(func(string) (policy.Policy, error) { return policy.NewGate(1, rest), nil }),
+		httpsched.WithPolicyPerKey(func(string) (policy.Policy, error) { return policy.NewAdaptiveGate(mostPerHost), nil }),
 		httpsched.WithAttemptTimeout(10*time.Second),
 	)}
 	err := c.crawl(ctx, web[0].URL+"/0")

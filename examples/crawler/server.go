@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -10,31 +9,34 @@ import (
 )
 
 const (
-	pagesEach = 12
+	pagesEach = 150
+	pageTime  = 10 * time.Millisecond
 	pause     = time.Second
 )
 
 // web is sites on loopback whose pages link to each other's.
 type web []*site
 
-// site records how it was treated.
+// site has a few workers, for which other requests queue. It records how it was treated.
 type site struct {
 	*httptest.Server
-	web web
+	web     web
+	workers chan struct{}
 
 	mu          sync.Mutex
 	busy        bool // it will ask its next visitor for a pause
 	pages       int
-	last        time.Time
-	shortestGap time.Duration
-	pausedAt    time.Time
+	visitors    int
+	crowds      int // the sum, over its pages, of how many visitors it had when each was asked for
+	refusedPath string
+	refusedAt   time.Time
 	pausedFor   time.Duration
 }
 
 func newWeb() web {
 	w := make(web, 3)
-	for i := range w {
-		w[i] = &site{web: w, busy: i == 2, shortestGap: math.MaxInt64}
+	for i, workers := range []int{2, 32, 8} {
+		w[i] = &site{web: w, workers: make(chan struct{}, workers), busy: i == 2}
 		w[i].Server = httptest.NewServer(w[i])
 	}
 	return w
@@ -46,21 +48,21 @@ func (w web) close() {
 	}
 }
 
-func (s *site) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := time.Now()
-	if s.last.Equal(s.pausedAt) && !s.pausedAt.IsZero() {
-		s.pausedFor = now.Sub(s.pausedAt)
-	}
-	s.shortestGap, s.last = min(s.shortestGap, now.Sub(s.last)), now
-	if s.busy {
-		s.busy, s.pausedAt = false, now
+func (s *site) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	admitted := s.enter(req.URL.Path)
+	if !admitted {
 		w.Header().Set("Retry-After", fmt.Sprint(pause.Seconds()))
 		w.WriteHeader(http.StatusServiceUnavailable)
 		return
 	}
-	s.pages++
+	defer s.leave()
+	s.workers <- struct{}{}
+	time.Sleep(pageTime)
+	<-s.workers
+	if req.URL.Path != "/0" {
+		fmt.Fprintf(w, "<a href=\"%s/0\">home</a>\n", s.URL)
+		return
+	}
 	for _, other := range s.web {
 		for page := range pagesEach {
 			fmt.Fprintf(w, "<a href=\"%s/%d\">page %[2]d</a>\n", other.URL, page)
@@ -68,12 +70,35 @@ func (s *site) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
+// enter counts a visitor, unless the site asks it for a pause.
+func (s *site) enter(path string) (admitted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.busy {
+		s.busy, s.refusedPath, s.refusedAt = false, path, time.Now()
+		return false
+	}
+	if path == s.refusedPath {
+		s.pausedFor = time.Since(s.refusedAt)
+	}
+	s.pages++
+	s.visitors++
+	s.crowds += s.visitors
+	return true
+}
+
+func (s *site) leave() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.visitors--
+}
+
 func (s *site) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	text := fmt.Sprintf("%s: %d pages, at least %v apart", s.URL, s.pages, s.shortestGap.Truncate(time.Millisecond))
+	text := fmt.Sprintf("%s, with %d workers: %d pages, about %d at once", s.URL, cap(s.workers), s.pages, s.crowds/max(s.pages, 1))
 	if s.pausedFor > 0 {
-		text += fmt.Sprintf(", and left alone for %v after a 503", s.pausedFor.Truncate(time.Millisecond))
+		text += fmt.Sprintf(", and asked again %v after a 503", s.pausedFor.Truncate(time.Millisecond))
 	}
 	return text
 }

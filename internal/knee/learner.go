@@ -87,7 +87,11 @@ func (l *Learner) Add(s Sample, running int64) {
 // retreat halves the size. Once the failures stop, a ramp leads back to half the size at which they began.
 func (l *Learner) retreat(running int64) {
 	half := l.Size() / 2
-	if !l.inTrouble && l.base.mean > 0 {
+	switch {
+	case half == 0: // even one job at a time fails, so the load was not the cause
+		l.rampTo = l.most
+		l.waryRounds = 0
+	case !l.inTrouble && l.base.mean > 0:
 		l.rampTo = half
 		l.failedAt = l.Size()
 		l.waryRounds = roundsOfCaution
