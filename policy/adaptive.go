@@ -42,11 +42,9 @@ func NewAdaptiveGate(most int64) *AdaptiveGate {
 // stream of work. After longer, a size that suited the server may flood it.
 const adaptiveMemory = 5 * time.Minute
 
-// A job's Mark is how many slots were taken when it started, or one of these.
-const (
-	markNoSample = 0  // the job says nothing of the server
-	markFailed   = -1 // its latest report was a refusal or an outage; the load is multiplied by this
-)
+// A job's Mark is how many slots were taken when it started. That is negated once the job has observed
+// a refusal or an outage. It is markNoSample if the job says nothing of the server.
+const markNoSample = 0
 
 // adaptiveRule counts slots, and turns each job into a sample for the learner.
 type adaptiveRule struct {
@@ -86,7 +84,7 @@ func (r *adaptiveRule) Take(_ quota.Instant, c *quota.Claim) {
 
 func (r *adaptiveRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool {
 	if e.Kind == quota.Observed && c.Mark > 0 && (e.Report.Throttled || e.Report.Unavailable) {
-		c.Mark *= markFailed
+		c.Mark = -c.Mark
 	}
 	if e.Kind != quota.Ended {
 		return false

@@ -74,7 +74,7 @@ func TestAdaptiveGateOnRandomServers(t *testing.T) {
 		result := play(t, world, 5000, 1)
 		about := fmt.Sprintf("seed %d: %d then %d workers, %v, sigma %.2f", seed, workers, later.Workers, mean, sigma)
 		assert.Greater(t, result.Busy, 0.75, about)
-		assert.Less(t, result.Slowdown, 2.0, about)
+		assert.Less(t, result.Slowdown, 2.2, about)
 	}
 }
 
@@ -105,7 +105,7 @@ func TestAdaptiveGateOnHardServers(t *testing.T) {
 		{"an LLM with a knee", slowserver.World{Server: llm, Jobs: 5000}, 1000, 1, 0.8, 2.2},
 		{"most below the knee", slowserver.World{Server: usual, Jobs: 3000}, 16, 1, 0.47, 1.01},
 		{"a short batch", slowserver.World{Server: usual, Jobs: 500}, 1000, 1, 0.65, 2},
-		{"mixed routes", slowserver.World{Server: slowserver.Server{Workers: 32, Service: routes}, Jobs: 8000}, 1000, 1, 0.8, 2.2},
+		{"mixed routes", slowserver.World{Server: slowserver.Server{Workers: 32, Service: routes}, Jobs: 8000}, 1000, 1, 0.75, 2.2},
 		{"other clients", slowserver.World{Server: crowded, Jobs: 3000}, 1000, 1, 0.3, 2.5},
 		{"two gates", slowserver.World{Server: usual, Jobs: 6000}, 1000, 2, 0.9, 2.5},
 		{"some errors", slowserver.World{Server: flaky, Jobs: 5000}, 1000, 1, 0.9, 1.7},

@@ -9,7 +9,8 @@ import (
 )
 
 // Gate caps how many jobs run at once, whatever they cost. A scheduler's job that awaits a
-// child lends it its slot, so parents that fill the gate do not hang.
+// child lends it its slot, so parents that fill the gate do not hang. If you do not know how many
+// slots the server is good for, use an [AdaptiveGate].
 type Gate struct {
 	base
 	rule gateRule

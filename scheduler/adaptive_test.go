@@ -105,7 +105,7 @@ func TestAdaptiveGateShrinksUnderParentsWithoutHanging(t *testing.T) {
 			s := scheduler.New(scheduler.WithPolicies(gate))
 			defer s.Close()
 			require.NoError(t, awaitMany(t.Context(), s, 1000, newWorkerPool(64).call))
-			require.EqualValues(t, 64, gate.State().Usage[0].Capacity)
+			require.EqualValues(t, 64, s.Stats().Policies[0].Usage[0].Capacity)
 
 			stuck := func(ctx context.Context) (int, error) {
 				<-ctx.Done()

@@ -3,7 +3,7 @@
 //
 //	go run ./bench/adaptive
 //
-// Time is virtual and the servers are seeded, so every machine prints the same figures.
+// Time is virtual and the servers are seeded, so the figures repeat.
 package main
 
 import (

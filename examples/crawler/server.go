@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	pagesEach = 150
-	pageTime  = 10 * time.Millisecond
+	pagesEach = 250
+	pageTime  = 40 * time.Millisecond
 	pause     = time.Second
 )
 
@@ -35,7 +35,7 @@ type site struct {
 
 func newWeb() web {
 	w := make(web, 3)
-	for i, workers := range []int{2, 32, 8} {
+	for i, workers := range []int{4, 32, 8} {
 		w[i] = &site{web: w, workers: make(chan struct{}, workers), busy: i == 2}
 		w[i].Server = httptest.NewServer(w[i])
 	}

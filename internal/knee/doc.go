@@ -8,7 +8,9 @@
 //   - The size is how many jobs may run at once. The load is how many do.
 //   - A round is a run of jobs that end at one size. Its latency is their mean.
 //   - The base is the latency with no queue.
-//   - A probe is a round at half the load, which drains the queue and so measures the base.
+//   - A probe is a round at half the load, which drains the queue and so measures the base. If latency
+//     falls by nearly as much as the load, the queue may not have drained, and the probe halves again.
+//   - A ramp is a run of doublings.
 //
 // # Method
 //
@@ -20,9 +22,9 @@
 // moved far either way, and now and then in any case. A server that has become slower at any load
 // is thus told from one that has lost workers: only the second speeds up in a probe.
 //
-//	size   8   16  32  64   32      42  42  ...  21      42
-//	ms     50  50  50  100  50      66  66  ...  50      66
-//	       ramping          probe   steady       probe
+//	size   8   16  32  64   32  16   42  42  ...  21      42
+//	ms     50  50  50  100  50  50   66  66  ...  50      66
+//	       ramp             probe    steady       probe
 //
 // # Noise
 //
@@ -35,12 +37,14 @@
 //
 // A failure makes a round look slower, however soon it came, since a success then takes more
 // tries. Many failures stop growth. A retreat, which halves the size, follows many timeouts, a sudden
-// rise in errors, or a round with no success. For a while the size then stays below the one that failed.
+// rise in errors, or a round with no success. For a while the size then stays below the one
+// that failed.
 //
 // # Other clients
 //
 // A queue that other clients keep full cannot be drained, so it counts towards the base. The
-// learner then holds its share, and adds about 30% to the latency that its probe saw.
+// learner then keeps a share, and adds about 30% to the latency that its probe saw. Several learners
+// at one server therefore keep a longer queue between them than one would.
 //
 // round.go has the statistics, learner.go the decisions, and probe.go those that end a probe.
 package knee

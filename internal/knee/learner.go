@@ -71,8 +71,10 @@ func (l *Learner) Add(s Sample, running int64) {
 	}
 	r := &l.round
 	r.add(s)
+	if r.samples < l.due {
+		return
+	}
 	switch {
-	case r.samples < l.due:
 	case r.failed == r.samples, r.many(r.timedOut), r.many(r.failed) && l.errorsAreRare:
 		l.retreat(running)
 	case l.conclusive():
@@ -114,11 +116,11 @@ func (l *Learner) conclusive() bool {
 		return true
 	case l.isRough(r.size):
 		return latency.err <= roughError || r.size < firstSize && r.samples >= roughTurnovers*float64(r.size)
-	case l.phase == steady && latency.exceeds(l.base, 2, surely):
+	case l.phase == steady && latency.exceeds(l.base, 2, surely): // an overload needs no precision
 		return true
 	case l.phase == probing && l.mustProbeLower():
 		return latency.err <= roughError
-	case l.phase == probing && (l.probe.cause == rampEnded || l.probe.halvings > 1):
+	case l.phase == probing && (l.probe.endsRamp || l.probe.halvings > 1):
 		// A precise probe costs too much early in a short batch, or far below the knee.
 		return latency.err <= roughError/2 && r.samples >= preciseSamples/2
 	}
@@ -138,7 +140,7 @@ func (l *Learner) remember() {
 	}
 }
 
-// nextSize acts on a conclusive round.
+// nextSize acts on a conclusive round. It and the methods that it calls return the size that they want.
 func (l *Learner) nextSize() float64 {
 	switch {
 	case l.phase == probing:
@@ -168,7 +170,7 @@ func (l *Learner) afterRamp() float64 {
 	growth := 2.0
 	switch {
 	case latency.exceeds(l.base, headroom, certainly):
-		return l.startProbe(rampEnded)
+		return l.startProbe()
 	case latency.exceeds(l.base, alike, surely): // a queue may be forming, and must stay out of the base
 		growth = headroom
 	case arrived: // the round is the ramp's only precise one
@@ -206,11 +208,12 @@ func (l *Learner) afterSteady() float64 {
 		l.clearRounds = 0
 	}
 
+	baseMayHaveFallen := l.base.exceeds(latency, headroom, surely)
+	baseMayHaveRisen := shrinks && size*far < float64(l.peak)
+
 	switch {
-	case l.base.exceeds(latency, headroom, surely), shrinks && size*far < float64(l.peak):
-		return l.startProbe(latencyMoved)
-	case l.busyRounds >= roundsPerProbe:
-		return l.startProbe(routine)
+	case baseMayHaveFallen, baseMayHaveRisen, l.busyRounds >= roundsPerProbe:
+		return l.startProbe()
 	case r.size == l.most && !queued:
 		// The knee is out of reach, so this too is the base. Following noise could only lose throughput.
 		l.base = l.base.blend(latency)

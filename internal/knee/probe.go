@@ -1,25 +1,16 @@
 package knee
 
-// cause is why a probe began.
-type cause uint8
-
-const (
-	rampEnded cause = iota
-	latencyMoved
-	routine
-)
-
 // probe is a search for the base, which halves the load once or more.
 type probe struct {
-	cause    cause
+	endsRamp bool     // whether a ramp led to it
 	from     round    // the round that led to it
 	previous estimate // the latency before the last halving
 	halvings int
 }
 
-func (l *Learner) startProbe(why cause) float64 {
+func (l *Learner) startProbe() float64 {
+	l.probe = probe{endsRamp: l.phase == ramping, from: l.round}
 	l.phase = probing
-	l.probe = probe{cause: why, from: l.round}
 	return l.halve()
 }
 
@@ -40,29 +31,28 @@ func (l *Learner) mustProbeLower() bool {
 	return l.Size() > 1 && (stillQueued || farFromBase)
 }
 
+// afterProbe takes the base from a probe, and judges by it the round that led to the probe.
 func (l *Learner) afterProbe() float64 {
-	p := &l.probe
-	latency, before := l.round.latency(), p.from.latency()
-
 	if l.mustProbeLower() {
 		return l.halve()
 	}
-
-	helped := before.exceeds(latency, alike, probably)
+	p := &l.probe
+	latency, before := l.round.latency(), p.from.latency()
 	oldBase := l.base
 	l.base = latency
-	if p.cause != rampEnded && before.exceeds(latency, 1, surely) {
+	if before.exceeds(latency, 1, surely) {
 		// What the probe could not drain may be other clients' queue. It may excuse the size, but must
 		// not invite growth, or clients would bid each other up.
 		l.base.mean = min(latency.mean, max(oldBase.mean, before.mean/headroom))
 	}
 
+	helped := before.exceeds(latency, alike, probably)
 	var size float64
 	switch {
-	case !helped && p.cause == rampEnded: // a false alarm
+	case !helped && p.endsRamp: // a false alarm
 		l.phase = ramping
 		return float64(p.from.size)
-	case !helped: // nor then did any shrinking since the last probe
+	case !helped: // a lower load is no faster, so any shrinking since the last probe was in vain
 		size = float64(l.peak)
 	case before.exceeds(l.base, headroom, surely):
 		size = max(p.from.sizeFor(l.base), float64(l.Size()))
