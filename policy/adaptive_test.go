@@ -225,9 +225,9 @@ func TestAdaptiveGateForgetsWhenIdleAndIsNotSaved(t *testing.T) {
 		require.NoError(t, restored.limiter.Restore(strings.NewReader(file.String())))
 		assert.EqualValues(t, 8, restored.size())
 
-		time.Sleep(5*time.Minute - 1)
+		time.Sleep(5*time.Minute - time.Nanosecond)
 		assert.EqualValues(t, 64, w.size())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.EqualValues(t, 8, w.size())
 		assert.Zero(t, w.gate.State().Recovery)
 	})
