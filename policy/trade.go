@@ -15,6 +15,7 @@ var (
 	_ admit.Trader = (*bucketRule)(nil)
 	_ admit.Trader = (*gateRule)(nil)
 	_ admit.Trader = (*trackerRule)(nil)
+	_ admit.Trader = (*adaptiveRule)(nil)
 
 	_ admit.Backdater = (*windowsRule)(nil)
 	_ admit.Backdater = (*bucketRule)(nil)
@@ -30,6 +31,17 @@ func (*windowsRule) CanTrade(other admit.Rule) bool { return isA[*windowsRule](o
 func (*bucketRule) CanTrade(other admit.Rule) bool  { return isA[*bucketRule](other) }
 func (*gateRule) CanTrade(other admit.Rule) bool    { return isA[*gateRule](other) }
 func (*trackerRule) CanTrade(other admit.Rule) bool { return isA[*trackerRule](other) }
+
+// CanTrade requires the same most, since that bounds all that the learner has found.
+func (r *adaptiveRule) CanTrade(other admit.Rule) bool {
+	o, ok := other.(*adaptiveRule)
+	return ok && o.most == r.most
+}
+
+func (r *adaptiveRule) Trade(_ quota.Instant, other admit.Rule) {
+	o := other.(*adaptiveRule)
+	*r, *o = *o, *r
+}
 
 func (r *windowsRule) Trade(now quota.Instant, other admit.Rule) {
 	o := other.(*windowsRule)

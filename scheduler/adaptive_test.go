@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/policy"
+	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 )
 
@@ -123,4 +124,21 @@ func TestAdaptiveGateShrinksUnderParentsWithoutHanging(t *testing.T) {
 			assert.Zero(t, gate.State().Usage[0].Used)
 		})
 	}
+}
+
+func TestRebuiltKeyKeepsTheSizeOfItsAdaptiveGate(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		hosts := r.PerKey("host", func(string) (policy.Policy, error) { return policy.NewAdaptiveGate(64), nil })
+		slots := func() quota.Usage {
+			host, _ := r.Stats().Find("host", "a")
+			return host.Policies[0].Usage[0]
+		}
+		r.submitN(3000, hosts.For("a"), "", time.Second)
+		r.at(30*time.Second + time.Millisecond)
+		require.Equal(t, quota.Usage{Capacity: 64, Used: 64}, slots())
+		require.NoError(t, hosts.Rebuild())
+		require.Equal(t, quota.Usage{Capacity: 64, Used: 64}, slots())
+		r.drain()
+		require.Zero(t, slots().Used)
+	})
 }

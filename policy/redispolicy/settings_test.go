@@ -143,18 +143,18 @@ func TestShareRefusesWhatItCannotKeep(t *testing.T) {
 		policy policy.Policy
 		opts   []redispolicy.Option
 	}{
-		`"rate" is not built in`: {client, policy.Chain(limit, policy.New(ownRule{}, policy.Traits{Name: "rate"})), nil},
-		"already shared":         {client, shared, nil},
-		"zero value":             {client, new(policy.Windows), nil},
-		"empty chain":            {client, policy.Chain(), nil},
-		"two units":              {client, policy.Chain(limit, policy.InUnit("tokens", limit)), nil},
-		"policy is nil":          {client, (*policy.Gate)(nil), nil},
-		"client is nil":          {(*redis.Client)(nil), limit, nil},
-		"a Ring":                 {ring, limit, nil},
-		"lease is 0s":            {client, limit, []redispolicy.Option{redispolicy.WithLease(0)}},
-		"option is nil":          {client, limit, []redispolicy.Option{nil}},
-		"members is 0":           {client, limit, []redispolicy.Option{redispolicy.WithLocalShare(0)}},
-		"exclude each other":     {client, limit, []redispolicy.Option{redispolicy.WithLocalShare(2), redispolicy.WithFailFast()}},
+		`"rate" keeps its state in this process`: {client, policy.Chain(limit, policy.New(ownRule{}, policy.Traits{Name: "rate"})), nil},
+		"already shared":                         {client, shared, nil},
+		"zero value":                             {client, new(policy.Windows), nil},
+		"empty chain":                            {client, policy.Chain(), nil},
+		"two units":                              {client, policy.Chain(limit, policy.InUnit("tokens", limit)), nil},
+		"policy is nil":                          {client, (*policy.Gate)(nil), nil},
+		"client is nil":                          {(*redis.Client)(nil), limit, nil},
+		"a Ring":                                 {ring, limit, nil},
+		"lease is 0s":                            {client, limit, []redispolicy.Option{redispolicy.WithLease(0)}},
+		"option is nil":                          {client, limit, []redispolicy.Option{nil}},
+		"members is 0":                           {client, limit, []redispolicy.Option{redispolicy.WithLocalShare(0)}},
+		"exclude each other":                     {client, limit, []redispolicy.Option{redispolicy.WithLocalShare(2), redispolicy.WithFailFast()}},
 	} {
 		_, err := redispolicy.Share(c.client, "api", c.policy, c.opts...)
 		assert.ErrorContains(t, err, want)

@@ -58,7 +58,7 @@ func sourcesOf(p policy.Policy) ([]source, error) {
 		case kind.Remote:
 			return nil, fmt.Errorf("%w: it is already shared", ErrNotShareable)
 		case kind.Foreign || !slices.Contains(shareable, kind.Name):
-			return nil, fmt.Errorf("%w: %q is not built in, so chain it beside the shared policy", ErrNotShareable, kind.Name)
+			return nil, fmt.Errorf("%w: %q keeps its state in this process, so chain it beside the shared policy", ErrNotShareable, kind.Name)
 		case earlier < 0:
 			sources = append(sources, src)
 		case !quota.SameUnit(cmp.Or(sources[earlier].unit, quota.Requests), cmp.Or(src.unit, quota.Requests)):
