@@ -85,7 +85,7 @@ func TestTimeToAdmitCountsRealMonths(t *testing.T) {
 		got := window.Usage(now).TimeToAdmit(jobs, 1, time.Second)
 		assert.InDelta(t, instantOf(t, lastStart).Sub(now), got, float64(time.Microsecond), "%v jobs", jobs)
 	}
-	assert.EqualValues(t, math.MaxInt64, window.Usage(now).TimeToAdmit(1e30, 1, time.Second))
+	assert.EqualValues(t, int64(math.MaxInt64), window.Usage(now).TimeToAdmit(1e30, 1, time.Second))
 }
 
 // naiveMonthStarts finds where months begin by watching the wall clock, with no arithmetic on dates.
