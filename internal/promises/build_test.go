@@ -18,11 +18,12 @@ type rig struct {
 	endpoints map[int]endpoint
 	keyed     map[int]*scheduler.Keyed
 	nested    map[int]*scheduler.Nested
+	pools     map[int]*scheduler.Pool[int] // a member's value is its index in the script, plus one
 }
 
 // An endpoint is the scheduler or one of its endpoints.
 type endpoint interface {
-	scheduler.Target
+	scheduler.Parent
 	Endpoint(name string, ps ...policy.Policy) *scheduler.Endpoint
 	PerKey(name string, build func(string) (policy.Policy, error)) *scheduler.Keyed
 	Pause()
@@ -36,7 +37,10 @@ type value struct {
 }
 
 func newRig(s *script) *rig {
-	r := &rig{endpoints: map[int]endpoint{}, keyed: map[int]*scheduler.Keyed{}, nested: map[int]*scheduler.Nested{}}
+	r := &rig{
+		endpoints: map[int]endpoint{}, keyed: map[int]*scheduler.Keyed{}, nested: map[int]*scheduler.Nested{},
+		pools: map[int]*scheduler.Pool[int]{},
+	}
 	for _, p := range s.Values {
 		r.values = append(r.values, newValue(p))
 	}
@@ -58,6 +62,8 @@ func newRig(s *script) *rig {
 		build := func([]string) (policy.Policy, error) { return policy.Chain(r.policies(p)...), nil }
 		switch {
 		case i == 0:
+		case p.Pool:
+			r.pools[i] = scheduler.NewPool[int](r.endpoints[p.Parent], name)
 		case p.Depth == 0:
 			r.endpoints[i] = r.endpoints[p.Parent].Endpoint(name, r.policies(p)...)
 		case p.Depth == 1:
@@ -87,6 +93,9 @@ func (r *rig) policies(p place) (ps []policy.Policy) {
 }
 
 func (r *rig) target(j *jobSpec) scheduler.Target {
+	if pool := r.pools[j.Place]; pool != nil {
+		return pool
+	}
 	switch len(j.Keys) {
 	case 0:
 		return r.endpoints[j.Place]

@@ -45,6 +45,8 @@ func (c *checker) must(ok bool, format string, args ...any) {
 // It adds the situations that it meets to seen.
 func check(s *script, trace []event, seen map[string]int) (judged []event, err error) {
 	c := &checker{tree: newTree(s), turns: map[source]*turn{}, seen: seen, shared: &scope{deadline: forever}}
+	c.addPools()
+	c.addBatchers()
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
@@ -71,7 +73,7 @@ func check(s *script, trace []event, seen map[string]int) (judged []event, err e
 func (c *checker) outcomesHidden() bool {
 	return slices.ContainsFunc(c.waits, func(w *wait) bool {
 		j := w.jobs[0]
-		return j.Call != submitCall && j.state != running && c.mayBeHeld(w)
+		return j.Call.awaitsFunc() && j.state != running && c.mayBeHeld(w)
 	})
 }
 
@@ -80,7 +82,7 @@ func (c *checker) outcomesHidden() bool {
 func (c *checker) checkAllResolve(rest []event) {
 	unresolved := map[int]bool{}
 	for _, j := range c.jobs {
-		if j.state != done {
+		if j.state != done && j.Call != batchCall {
 			unresolved[j.id] = true
 		}
 	}
@@ -122,9 +124,13 @@ func (c *checker) judge(events []event) {
 	for _, e := range ofKind(events, stepped) {
 		c.step(e)
 	}
+	c.formBatches(events)
 	for _, e := range ofKind(events, returned) {
 		c.join(c.jobs[e.Job])
 	}
+	c.markLeavers(events)
+	c.markOvertakers()
+	c.checkFallbacksNeeded(events)
 	// A wait that stops in this moment may have done so before any of its starts, or after
 	// them all. So its loans are put in doubt first, and taken back last.
 	c.recallUnseenLoans()
@@ -134,6 +140,7 @@ func (c *checker) judge(events []event) {
 	}
 	starts := c.startAndEnd(events)
 	c.markLineJumpers()
+	c.markOvertakers()
 	for _, e := range ofKind(events, resolved) {
 		c.resolve(c.jobs[e.Job], e)
 	}
@@ -145,9 +152,11 @@ func (c *checker) judge(events []event) {
 		c.shutdownReturns(e.Err)
 	}
 
+	c.checkOrderAtMembers(starts)
+	c.checkBatchesFilled()
 	inTurn := slices.DeleteFunc(starts, c.mayStartOutOfTurn)
 	c.checkQueueOrder(inTurn)
-	c.checkSiblingOrder(c.root, inTurn)
+	c.checkSiblingOrder(c.root, slices.DeleteFunc(inTurn, (*job).ridesAlong))
 	c.checkQueueLimit()
 	if !c.outcomesHidden() {
 		c.checkRest()
@@ -155,16 +164,21 @@ func (c *checker) judge(events []event) {
 }
 
 // startAndEnd takes in a moment's starts and ends, in their order. It returns the jobs
-// that started.
+// that started, with its items in place of each batch.
 func (c *checker) startAndEnd(events []event) (starts []*job) {
 	c.markDeadlocks()
 	for _, e := range ofKind(events, started, ended) {
-		if j := c.jobs[e.Job]; e.Kind == started {
-			c.start(j)
-			starts = append(starts, j)
-		} else {
+		switch j := c.jobs[e.Job]; {
+		case e.Kind == ended:
 			c.end(j, e.Ends)
 			c.markDeadlocks()
+		case j.Call == batchCall:
+			c.startBatch(j, e.Other)
+			starts = append(starts, j.items...)
+		default:
+			c.checkMayStart(j)
+			c.start(j, c.siteOf(j, j.node, e.Other))
+			starts = append(starts, j)
 		}
 	}
 	return starts
@@ -186,6 +200,7 @@ func (c *checker) checkRest() {
 	}
 	c.must(c.shutdowns == 0 || c.schedulerHasJobs(), "Shutdown waits with no job left")
 	c.checkNoNeedlessWait()
+	c.checkMembersNotIdle()
 	c.checkNoNeedlessWaitForRoom()
 	c.checkWaitsNotOverdue()
 	c.checkNoNeedlessWaitForLoan()
@@ -215,6 +230,7 @@ func (c *checker) move(j *job, to state) {
 		n.markChanged(c.moment)
 	}
 	if to == queued {
+		j.queuedAt = c.now
 		n.queue = append(n.queue, j)
 		n.markChanged(c.moment)
 	}
@@ -222,24 +238,33 @@ func (c *checker) move(j *job, to state) {
 	j.movedIn = c.moment
 }
 
-// start checks the promise that no job starts beyond a limit or in a pause, and charges
-// the job.
-func (c *checker) start(j *job) {
+// checkMayStart checks that a job or an item which is starting was still waiting to.
+func (c *checker) checkMayStart(j *job) {
 	c.must(j.state == queued, "job %d started, but was not in the queue", j.id)
-	c.must(!c.turnedAway(j) && c.now <= j.startBy(), "job %d started, but should have failed", j.id)
-	c.must(!j.node.pathStopped(c.now), "job %d started during a pause", j.id)
+	wanted := !c.turnedAway(j) || j.funcCtx.wasDesertedIn(c.moment)
+	c.must(wanted && c.now <= j.startBy(), "job %d started, but should have failed", j.id)
+}
 
-	r := &run{job: j, start: c.now, sent: c.now, seen: forever, end: forever, startedIn: c.moment}
+func (c *checker) newRun(j *job, site *node) *run {
+	r := &run{job: j, site: site, start: c.now, sent: c.now, seen: forever, end: forever, startedIn: c.moment}
 	if j.Call.reserves() && !j.Attempts[len(j.runs)].SendsAtOnce {
 		r.sent = forever
 	}
 	r.waited = c.now - j.since
 	r.behind = c.waitsBehind(j)
+	return r
+}
+
+// start checks the promise that no job starts beyond a limit or in a pause, and charges
+// the job.
+func (c *checker) start(j *job, site *node) {
+	c.must(!site.pathStopped(c.now), "job %d started during a pause", j.id)
+	r := c.newRun(j, site)
 	if len(r.behind) > 0 {
 		c.awaitedRuns = append(c.awaitedRuns, r)
 	}
-	c.must(!j.lacksCost(), "job %d started without a cost", j.id)
-	for _, m := range j.meters {
+	for _, m := range j.metersAt(site) {
+		c.must(!j.lacksCostAt(m), "job %d started without a cost", j.id)
 		if m.isGate() {
 			c.enterGate(m, r)
 			continue
@@ -270,7 +295,7 @@ func (c *checker) countStart(j *job) {
 	c.seen["started after a wait"]++
 	c.seen[string(j.Call)+" started after a wait"]++
 	onOtherSide := func(r *run) bool { return r.job.Call.onLimiter() != j.Call.onLimiter() }
-	for _, m := range j.meters {
+	for _, m := range j.lastRun().meters {
 		if slices.ContainsFunc(m.runs, onOtherSide) {
 			c.seen["value shared by a Limiter and the scheduler"]++
 		}

@@ -1,6 +1,7 @@
 package promises_test
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -47,6 +48,17 @@ func (th *theme) drawScript(t *rapid.T) *script {
 	for range oneOf(t, th.places...) {
 		s.Places = append(s.Places, d.place())
 	}
+	if th.pools {
+		for range oneOf(t, 1, 1, 1, 2) {
+			d.addPool()
+		}
+	}
+	if slices.Contains(th.calls, itemCall) {
+		for range oneOf(t, 1, 1, 2) {
+			at, keys := d.target()
+			s.Batchers = append(s.Batchers, batcherSpec{at, keys, oneOf(t, 3, 2, 5, 1)})
+		}
+	}
 	if slices.ContainsFunc(th.calls, call.onLimiter) {
 		for range oneOf(t, 1, 2) {
 			s.Limiters = append(s.Limiters, d.limiter())
@@ -92,6 +104,31 @@ func (d drawer) place() (p place) {
 	return p
 }
 
+// addPool adds a pool under the scheduler or one of its endpoints, and the pool's members.
+func (d drawer) addPool() {
+	s := d.script
+	parent := upTo(d.t, len(s.Places)-1)
+	for s.Places[parent].Depth > 0 || s.Places[parent].Pool {
+		parent = s.Places[parent].Parent
+	}
+	// A policy above the pool would often be all that binds.
+	if !rarely(d.t, 3) {
+		s.Places[0].Values = nil
+		s.Places[parent].Values = nil
+	}
+	for range oneOf(d.t, 2, 3, 1, 4) {
+		m := memberSpec{Pool: len(s.Places), Fallback: rarely(d.t, 5), Absent: rarely(d.t, 8)}
+		if m.Fallback {
+			m.After = millis(d.t, 1000, 250, 0, 3000)
+		}
+		for range oneOf(d.t, 1, 1, 2, 1, 2, 0) {
+			m.Values = append(m.Values, d.value(6))
+		}
+		s.Members = append(s.Members, m)
+	}
+	s.Places = append(s.Places, place{Parent: parent, Pool: true})
+}
+
 func (d drawer) limiter() (values []int) {
 	for range oneOf(d.t, 1, 2, 1, 3) {
 		values = append(values, d.value(2))
@@ -115,7 +152,7 @@ func (d drawer) newValue() int {
 }
 
 func (d drawer) spec() spec {
-	shape := spec{Kind: oneOf(d.t, d.policies...), Tokens: rarely(d.t, 5)}
+	shape := spec{Kind: oneOf(d.t, d.policies...), Tokens: rarely(d.t, cmp.Or(d.tokenRarity, 5))}
 	if shape.Kind == windowsKind {
 		shape.Margin = oneOf(d.t, unstated, 0, 100*time.Millisecond, 1500*time.Millisecond)
 		for range oneOf(d.t, 1, 1, 2, 3) {
@@ -166,6 +203,8 @@ func (d drawer) step() step {
 	case observeStep:
 		st.For = millis(d.t, 500, 0, 100, 3000)
 		st.Global = rarely(d.t, 4)
+	case addStep, removeStep:
+		st.Pick %= len(d.script.Members)
 	case setStep:
 		if len(d.script.Values) == 0 {
 			return step{Kind: sleepStep}
@@ -225,12 +264,23 @@ func (d drawer) job(c call) *jobSpec {
 	return j
 }
 
-func (d drawer) addTargetAndOptions(j *jobSpec) {
-	// Counting from the end favours the deeper places.
+// target draws a place, and keys if it needs them.
+func (d drawer) target() (at int, keys []string) {
+	// Counting from the end favours the deeper places, and the pools.
 	last := len(d.script.Places) - 1
-	j.Place = last - upTo(d.t, last)
-	for range d.script.Places[j.Place].Depth {
-		j.Keys = append(j.Keys, oneOf(d.t, "a", "b", "c"))
+	at = last - upTo(d.t, last)
+	for range d.script.Places[at].Depth {
+		keys = append(keys, oneOf(d.t, "a", "b", "c"))
+	}
+	return at, keys
+}
+
+func (d drawer) addTargetAndOptions(j *jobSpec) {
+	if j.Call == itemCall {
+		j.Batcher = upTo(d.t, len(d.script.Batchers)-1)
+		j.Place = d.script.Batchers[j.Batcher].Place
+	} else {
+		j.Place, j.Keys = d.target()
 	}
 	j.Priority = oneOf(d.t, 0, 0, 0, 1, -1, 2)
 	j.QueueTimeout = timeout(d.t, 8)
@@ -238,11 +288,11 @@ func (d drawer) addTargetAndOptions(j *jobSpec) {
 	if j.Call.runsFunc() {
 		j.RunTimeout = timeout(d.t, 8)
 	}
-	j.Hasty = j.Call == submitCall && rarely(d.t, 3)
+	j.Hasty = j.Call.returnsFuture() && rarely(d.t, 3)
 	if d.script.QueueLimit > 0 {
 		// Submit returns when its job joins the queue. Do and Reserve give no such sign,
 		// so the checker could not follow their wait for room.
-		j.FailIfFull = j.Call != submitCall || rarely(d.t, 4)
+		j.FailIfFull = !j.Call.returnsFuture() || rarely(d.t, 4)
 	}
 
 	for range oneOf(d.t, 0, 0, 0, 1, 2) {
@@ -263,10 +313,15 @@ func (d drawer) attempt(c call) attemptSpec {
 		return attemptSpec{Ends: succeeds}
 	}
 	a := attemptSpec{Takes: millis(d.t, d.scale.takes...)}
-	if c.runsFunc() {
+	switch {
+	case c == itemCall:
+		a.Heeds = rarely(d.t, 2)
+		a.Ends = oneOf(d.t, succeeds, fails)
+		a.BatchEnds = evenlyOneOf(d.t, append(times(6, succeeds), fails, fallsShort, panics, exits))
+	case c.runsFunc():
 		a.Heeds = rarely(d.t, 2)
 		a.Ends = oneOf(d.t, succeeds, fails, succeeds, fails, panics, exits)
-	} else {
+	default:
 		a.SendsAtOnce = c.reserves() && rarely(d.t, 2)
 		a.Ends = oneOf(d.t, succeeds, fails)
 	}

@@ -12,6 +12,7 @@ import "slices"
 func (c *checker) beginInner(j *job) {
 	host := j.parent.lastRun()
 	host.inner = j
+	j.urgent = true
 	j.mayJumpLine = true
 
 	// It has the host's cost in each unit where it states none.

@@ -17,6 +17,8 @@ const (
 	awaitingRoom state = iota // its Submit is blocked at the queue limit
 	queued
 	running
+	carried // it is an item in a running batch
+	forming // it is a batch that starts later in this moment
 	backingOff
 	finished // its last attempt has ended, but it has not resolved
 	done
@@ -28,7 +30,8 @@ type job struct {
 	id     int
 	parent *job // nil unless it was submitted inside a job
 	node   *node
-	meters []*meter // those that it is charged to
+	meters []*meter // those on its node's path, which a pool's member adds to
+	items  []*job   // if it is a batch
 
 	// paidBy is set for an inner reservation that its host's admission pays for.
 	paidBy *run
@@ -42,6 +45,8 @@ type job struct {
 	since time.Duration
 	runs  []*run
 
+	queuedAt time.Duration // when it last joined its queue
+
 	// These are moments.
 	submittedIn int
 	joinedIn    int // when it first joined the queue
@@ -49,13 +54,19 @@ type job struct {
 
 	shutOut     bool  // it had not joined the queue when Shutdown was called
 	withdrawn   bool  // its future was cancelled while it waited
-	mayJumpLine bool  // it is an inner reservation, or has been awaited while it may have needed a loan
+	urgent      bool  // it is an inner reservation, or has been awaited while it may have needed a loan
+	mayJumpLine bool  // it is urgent, or a pool's member may take it or another job out of turn
+	left        bool  // it is an item that has given up, instead of taking a batch's result
 	outcome     event // once it is done
 }
 
 // A run is one attempt of a job, as the trace shows it.
 type run struct {
-	job *job
+	job    *job
+	site   *node    // the lowest node that it was charged at
+	meters []*meter // those that it was charged to
+	batch  *job     // that carried it, if the job is an item
+
 	// Each of these is forever until it happens. seen is the time of the first Observe.
 	start, sent, seen, end time.Duration
 	startedIn, endedIn     int // moments
@@ -79,6 +90,13 @@ type scope struct {
 	parent    *scope
 	cancelled bool
 	deadline  time.Duration
+
+	desertedIn int // if it is a batch's, the moment in which the last item left
+}
+
+// wasDesertedIn reports whether s was cancelled at some point within a moment, and not by its step.
+func (s *scope) wasDesertedIn(moment int) bool {
+	return s != nil && (s.desertedIn == moment || s.parent.wasDesertedIn(moment))
 }
 
 func (s *scope) isCancelled() bool { return s != nil && (s.cancelled || s.parent.isCancelled()) }
@@ -100,12 +118,16 @@ func (j *job) startBy() time.Duration {
 	return j.callerCtx.deadline
 }
 
-func (j *job) lacksCost() bool {
-	return slices.ContainsFunc(j.meters, func(m *meter) bool { return m.costOf(j) == unstated })
-}
+func (j *job) lacksCost() bool { return j.refusedForEver(j.lacksCostAt) }
+func (j *job) tooCostly() bool { return j.refusedForEver(j.tooCostlyAt) }
 
-func (j *job) tooCostly() bool {
-	return slices.ContainsFunc(j.meters, func(m *meter) bool { return m.costOf(j) > m.capacity() })
+func (j *job) lacksCostAt(m *meter) bool { return m.costOf(j) == unstated }
+func (j *job) tooCostlyAt(m *meter) bool { return m.costOf(j) > m.capacity() }
+
+// refusedForEver reports whether j can never start, and a meter that refuses is one reason.
+func (j *job) refusedForEver(refuses func(*meter) bool) bool {
+	atMember := func(m *member) bool { return slices.ContainsFunc(m.meters, refuses) }
+	return slices.ContainsFunc(j.meters, refuses) || len(j.takers()) == 0 && slices.ContainsFunc(j.members(), atMember)
 }
 
 // precedes reports whether j is sure to be ahead of other, which has the same node.

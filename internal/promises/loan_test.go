@@ -11,8 +11,17 @@ import (
 // A user cannot see whether a job borrowed. So a start is judged by every loan that the
 // library may make, and a wait only by those that it must make.
 
-func (j *job) gates() (gates []*gate) {
-	for _, m := range j.meters {
+// gates returns those that j may have to pass, on any member.
+func (j *job) gates() []*gate {
+	gates := gatesOf(j.meters)
+	for _, m := range j.members() {
+		gates = append(gates, gatesOf(m.meters)...)
+	}
+	return gates
+}
+
+func gatesOf(meters []*meter) (gates []*gate) {
+	for _, m := range meters {
 		if m.isGate() {
 			gates = append(gates, m.gate())
 		}
@@ -109,6 +118,15 @@ func (c *checker) countLoan(m *meter, h *hold) {
 	if m == c.runningLimit {
 		c.seen["loan under the running limit"]++
 	}
+	if h.job.Call == batchCall {
+		c.seen["loan to a batch"]++
+	}
+	if !slices.Contains(h.job.meters, m) {
+		c.seen["loan at a member"]++
+	}
+	if slices.ContainsFunc(h.lenders, func(w *wait) bool { return w.parent.job.Call == batchCall }) {
+		c.seen["loan from a batch"]++
+	}
 	if m.Period > 0 {
 		c.seen["loan after a cooldown"]++
 	}
@@ -120,7 +138,7 @@ func (c *checker) countLoan(m *meter, h *hold) {
 // eachHold calls f with every hold of the runs that have had a wait behind them.
 func (c *checker) eachHold(f func(*gate, *hold)) {
 	for _, r := range c.awaitedRuns {
-		for _, g := range r.job.gates() {
+		for _, g := range gatesOf(r.meters) {
 			for _, h := range g.holds {
 				if h.run == r {
 					f(g, h)
@@ -177,7 +195,8 @@ func (c *checker) recallUnseenLoans() {
 func (c *checker) markLineJumpers() {
 	for _, w := range c.waits {
 		for _, j := range w.jobs {
-			if !j.mayJumpLine && c.mayNeedLoan(j) {
+			if !j.urgent && c.mayNeedLoan(j) {
+				j.urgent = true
 				j.mayJumpLine = true
 				j.node.markChanged(c.moment)
 			}
@@ -201,9 +220,13 @@ func (c *checker) mayNeedLoan(j *job) bool {
 // An awaited job may also go first if no queue on its path is held up. That can be seen only
 // when its backoff ends, at an instant when other jobs are about to start too.
 func (c *checker) mayStartOutOfTurn(j *job) bool {
+	return j.mayJumpLine || j.mayHaveJumpedAhead()
+}
+
+func (j *job) mayHaveJumpedAhead() bool {
 	r := j.lastRun()
 	backoffJustEnded := len(j.runs) > 1 && r.waited == 0
-	return j.mayJumpLine || backoffJustEnded && len(r.behind) > 0
+	return j.urgent || backoffJustEnded && len(r.behind) > 0
 }
 
 // checkGatesNotOverdrawn checks, at rest, that no gate has more active jobs than slots

@@ -22,6 +22,10 @@ type meter struct {
 	model
 	shared bool   // it is attached in more than one place, or to every key of a set
 	runs   []*run // all that were ever charged to it
+
+	// standsIn is set if the meter is no policy, but answers for a pool's members or for a batch
+	// that is filling. It then has no model, and is never charged.
+	standsIn func(at time.Duration, j *job) answer
 }
 
 // A model is the arithmetic of one kind of policy. Models are written to be plainly
@@ -81,6 +85,8 @@ func (m *meter) capacity() int64 {
 // admits says whether j fits at a given time, if nothing happens until then.
 func (m *meter) admits(at time.Duration, j *job) answer {
 	switch cost := m.costOf(j); {
+	case m.standsIn != nil:
+		return m.standsIn(at, j)
 	case cost == unstated || cost > m.capacity():
 		return no
 	case cost == 0 && !m.isGate():
@@ -92,6 +98,7 @@ func (m *meter) admits(at time.Duration, j *job) answer {
 
 func (m *meter) take(r *run) {
 	m.runs = append(m.runs, r)
+	r.meters = append(r.meters, m)
 	m.charge(r, m.costOf(r.job))
 }
 

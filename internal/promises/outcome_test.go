@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/policy"
@@ -36,9 +37,16 @@ func (c *checker) contextEnded(j *job) bool {
 	return c.closed || j.funcCtx.isCancelled() || c.now >= j.funcCtx.deadline || timedOut
 }
 
-// end records the end of an attempt, and puts the job in backoff if it should be retried.
 func (c *checker) end(j *job, how ending) {
 	c.must(how != interrupted || c.contextEnded(j), "job %d's context ended for no reason", j.id)
+	c.endRun(j, how)
+	if j.Call == batchCall {
+		c.endBatch(j)
+	}
+}
+
+// endRun records the end of an attempt, and puts the job in backoff if it should be retried.
+func (c *checker) endRun(j *job, how ending) {
 	r := j.lastRun()
 	r.end = c.now
 	r.endedIn = c.moment
@@ -78,6 +86,10 @@ func (c *checker) resolve(j *job, e event) {
 		return
 	case running:
 		c.must(false, "job %d resolved while it ran", j.id)
+	case carried:
+		cause := c.causeInContext(j, e.Err)
+		c.must(cause != "", "item %d left its batch without cause: %v", j.id, e.Err)
+		c.seen["item left a running batch"]++
 	case finished:
 		c.must(j.isResult(e), "job %d resolved with something other than its result", j.id)
 	default:
@@ -92,16 +104,20 @@ func (c *checker) resolve(j *job, e event) {
 
 // isResult reports whether e carries the result of j's latest attempt.
 func (j *job) isResult(e event) bool {
-	switch j.lastRun().ends {
+	r := j.lastRun()
+	switch r.ends {
 	case succeeds:
 		return e.Err == nil && e.Value == valueOf(j.id, len(j.runs))
 	case panics:
 		p, ok := errors.AsType[*scheduler.PanicError](e.Err)
-		return ok && p.Value == j.id && len(p.Stack) > 0
+		return ok && p.Value == cmp.Or(r.batch, j).id && len(p.Stack) > 0
 	case exits:
 		return errors.Is(e.Err, scheduler.ErrGoexit)
+	case fallsShort:
+		return e.Value == 0 && e.Err != nil && strings.Contains(e.Err.Error(), "results")
 	}
-	return errors.Is(e.Err, errScripted)
+	failedAlone := r.batch != nil && r.batch.lastRun().ends == succeeds
+	return errors.Is(e.Err, errScripted) && errors.Is(e.Err, itemError(j.id)) == failedAlone
 }
 
 // causeOf names what entitles a job that waits to start to resolve as e. It returns ""
@@ -110,18 +126,15 @@ func (c *checker) causeOf(j *job, e event) string {
 	is := func(target error) bool { return errors.Is(e.Err, target) }
 	_, limited := errors.AsType[*policy.LimitedError](e.Err)
 	failedEarly := limited && is(context.DeadlineExceeded)
-	// Close cancels the contexts of running jobs, and so those of their children.
-	parentClosed := c.closed && j.parent != nil
+	inContext := c.causeInContext(j, e.Err)
 
 	switch {
 	case c.retryCalledOff(j) && j.isResult(e):
 		return "not retried"
 	case is(scheduler.ErrClosed) && (c.closedTo(j) || j.shutOut):
 		return "closed"
-	case is(context.Canceled) && (j.cancelled() || parentClosed):
-		return "cancelled"
-	case is(context.DeadlineExceeded) && c.now >= j.callerCtx.deadline:
-		return "deadline"
+	case inContext != "":
+		return inContext
 	case j.state == backingOff:
 		if failedEarly && j.since > j.callerCtx.deadline {
 			return "backoff past the deadline"
@@ -142,6 +155,19 @@ func (c *checker) causeOf(j *job, e event) string {
 	return ""
 }
 
+// causeInContext names what has ended j's context with err, or returns "".
+func (c *checker) causeInContext(j *job, err error) string {
+	// Close cancels the contexts of running jobs, and so those of their children.
+	parentClosed := c.closed && j.parent != nil
+	switch {
+	case errors.Is(err, context.Canceled) && (j.cancelled() || parentClosed):
+		return "cancelled"
+	case errors.Is(err, context.DeadlineExceeded) && c.now >= j.callerCtx.deadline:
+		return "deadline"
+	}
+	return ""
+}
+
 // retryCalledOff reports whether j's attempt has just ended at a time when no other could
 // follow. The attempt's result then stands.
 func (c *checker) retryCalledOff(j *job) bool {
@@ -151,12 +177,19 @@ func (c *checker) retryCalledOff(j *job) bool {
 
 // hopeless reports whether j may fail ahead of its deadline. It may if a pause outlasts
 // its patience, or a policy does that has no job running under it to give a refund.
+// On a pool, that must be so at every member that could take the job.
 func (c *checker) hopeless(j *job) bool {
 	by := c.patience(j)
 	// A run that started in this moment may have started after j had failed.
 	underWay := func(r *run) bool { return r.startedIn < c.moment && r.end == forever && !c.blockedOnInner(r) }
 	outlasts := func(m *meter) bool {
-		return m != c.runningLimit && m.admits(by, j) != yes && !slices.ContainsFunc(m.runs, underWay)
+		isPolicy := m != c.runningLimit && m.standsIn == nil
+		return isPolicy && m.admits(by, j) != yes && !slices.ContainsFunc(m.runs, underWay)
+	}
+	hasHope := func(m *member) bool { return m.pausedUntil <= by && !slices.ContainsFunc(m.meters, outlasts) }
+	if takers := j.takers(); len(takers) > 0 && !slices.ContainsFunc(takers, hasHope) {
+		c.seen["hopeless on every member"]++
+		return true
 	}
 	return j.node.pauseEnd() > by || slices.ContainsFunc(j.meters, outlasts)
 }
@@ -167,6 +200,10 @@ func (c *checker) checkNotOverdue(j *job) {
 		return
 	}
 	c.must(j.state != finished, "job %d has ended, but not resolved", j.id)
+	if j.state == carried {
+		c.must(!j.cancelled() && c.now < j.callerCtx.deadline, "item %d should have left its batch", j.id)
+		return
+	}
 	if j.state == running {
 		// A job returns only after its wait has, and after its reservation is released.
 		r := j.lastRun()
@@ -176,9 +213,12 @@ func (c *checker) checkNotOverdue(j *job) {
 		return
 	}
 	c.must(!c.turnedAway(j) && c.now < j.startBy(), "job %d waits, but should have failed", j.id)
-	if j.state == queued {
+	// The jobs of an empty pool just wait.
+	if j.state == queued && (j.node.pool == nil || len(j.members()) > 0) {
 		c.must(!j.lacksCost() && !j.tooCostly(), "job %d waits with a cost that cannot be admitted", j.id)
 		c.must(j.node.pauseEnd() <= c.patience(j), "job %d waits in a pause that it cannot outlast", j.id)
+		resumesInTime := func(m *member) bool { return m.pausedUntil <= c.patience(j) }
+		c.must(j.node.pool == nil || slices.ContainsFunc(j.takers(), resumesInTime), "job %d waits, but cannot outlast any member's pause", j.id)
 	}
 	if j.Call.onLimiter() {
 		c.checkLimiterWait(j)

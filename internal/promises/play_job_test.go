@@ -28,7 +28,8 @@ type played struct {
 	parent         int // the job that it was submitted inside, or none
 	beat           int // in which it was submitted
 	mayWaitForRoom bool
-	attempts       int // how many have started
+	attempts       int   // how many have started
+	items          []int // if it is a batch
 
 	ctx    context.Context
 	endCtx context.CancelFunc                    // nil unless the script can cancel ctx
@@ -38,6 +39,7 @@ type played struct {
 // An attempt is what later steps can do to a running job.
 type attempt struct {
 	job     int
+	member  int // the value of the pool's member that it runs on, or 0
 	observe func(quota.Report)
 	settle  func(unit string, n int64) error
 
@@ -56,14 +58,23 @@ type attempt struct {
 	abandonsWait bool          // whether the job may end before then
 }
 
+// enrol gives a new job its id.
+func (p *player) enrol(j *played) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	j.id = len(p.jobs)
+	p.jobs = append(p.jobs, j)
+}
+
 // submit makes a job's call. Calls that can block are made on a goroutine of their own.
 func (p *player) submit(st *step) {
 	if st.Job.Call == innerCall {
 		p.reserveInside(st)
 		return
 	}
-	j := &played{jobSpec: st.Job, id: len(p.jobs), parent: none, beat: p.beat}
-	p.jobs = append(p.jobs, j)
+	j := &played{jobSpec: st.Job, parent: none, beat: p.beat}
+	p.enrol(j)
+	p.latest = j
 	parent := p.giveContext(j, st)
 	if parent != nil {
 		j.parent = parent.job
@@ -112,8 +123,9 @@ func (p *player) reserveInside(st *step) {
 		spec.Place = p.jobs[host.job].Place
 		spec.Keys = p.jobs[host.job].Keys
 	}
-	j := &played{jobSpec: &spec, id: len(p.jobs), parent: host.job, beat: p.beat, ctx: host.ctx}
-	p.jobs = append(p.jobs, j)
+	j := &played{jobSpec: &spec, parent: host.job, beat: p.beat, ctx: host.ctx}
+	p.enrol(j)
+	p.latest = j
 	p.note(&step{Kind: submitStep, Job: &spec}, j.id, j.parent)
 	p.waitAs(host, false, func() error {
 		p.resolve(j, p.callReserve)
@@ -158,6 +170,10 @@ func (p *player) resolve(j *played, result func(*played) (int, error)) {
 }
 
 func (p *player) callSubmit(j *played) {
+	if j.Call == itemCall {
+		j.future.Store(p.batchers[j.Batcher].Submit(j.ctx, j, optionsOf(j.jobSpec)...))
+		return
+	}
 	j.future.Store(scheduler.Submit(j.ctx, p.target(j.jobSpec), p.funcOf(j), optionsOf(j.jobSpec)...))
 }
 
@@ -178,11 +194,15 @@ func (p *player) callDoOrMap(j *played) (value int, err error) {
 // funcOf returns the func that the scheduler runs for a job.
 func (p *player) funcOf(j *played) func(context.Context) (int, error) {
 	return func(ctx context.Context) (int, error) {
-		return p.work(j, &attempt{
+		a := &attempt{
 			ctx:     ctx,
 			observe: func(r quota.Report) { scheduler.Observe(ctx, r) },
 			settle:  func(unit string, n int64) error { return scheduler.Settle(ctx, unit, n) },
-		})
+		}
+		if pool := p.pools[j.Place]; pool != nil {
+			a.member = pool.Chosen(ctx)
+		}
+		return p.work(j, a)
 	}
 }
 
@@ -196,6 +216,9 @@ func (p *player) callReserve(j *played) (int, error) {
 			observe:     func(r quota.Report) { held.Observe(r) },
 			settle:      held.Settle,
 			sent:        j.Attempts[j.attempts].SendsAtOnce,
+		}
+		if pool := p.pools[j.Place]; pool != nil {
+			a.member = pool.ChosenFor(held)
 		}
 		if a.sent {
 			held.Sent()
@@ -252,14 +275,19 @@ func allow(limiter *policy.Limiter) (err error) {
 	return nil
 }
 
-// work carries out a job's next attempt. The start is recorded after the library has
-// admitted the job, and the end before the library hears of it.
-func (p *player) work(j *played, a *attempt) (int, error) {
+func (j *played) nextAttempt() attemptSpec {
 	// The remainder lets an attempt too many reach the trace, where the checker sees it.
 	plan := j.Attempts[j.attempts%len(j.Attempts)]
 	j.attempts++
+	return plan
+}
+
+// work carries out a job's next attempt. The start is recorded after the library has
+// admitted the job, and the end before the library hears of it.
+func (p *player) work(j *played, a *attempt) (int, error) {
+	plan := j.nextAttempt()
 	a.job = j.id
-	p.record(event{Kind: started, Job: j.id})
+	p.record(event{Kind: started, Job: j.id, Other: a.member - 1, Items: j.items})
 	if plan.Takes > 0 && !p.spendTime(a, plan) {
 		plan.Ends = interrupted
 	}

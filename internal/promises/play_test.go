@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/quota"
+	"github.com/sluice/sluice/scheduler"
 )
 
 // A player acts out a script and writes down what it sees. It judges nothing.
@@ -24,7 +25,10 @@ type player struct {
 	script *script
 	t      *testing.T
 	begin  time.Time
-	jobs   []*played
+
+	latest   *played      // the job that was submitted last
+	present  map[int]bool // which members are in their pools
+	batchers []*scheduler.Batcher[*played, int]
 
 	shared      context.Context // given to every job with a sharedContext
 	endShared   context.CancelFunc
@@ -32,6 +36,7 @@ type player struct {
 	endShutdown context.CancelFunc
 
 	mu      sync.Mutex // guards the rest
+	jobs    []*played  // batches add themselves, so steps may read this without the lock only at rest
 	trace   []event
 	beat    int
 	running map[int]*attempt // by job
@@ -40,7 +45,7 @@ type player struct {
 // play returns the trace of a script. stuck is not nil if goroutines were left blocked.
 // The trace up to that point usually shows why.
 func play(t *testing.T, s *script) (trace []event, stuck error) {
-	p := &player{script: s, running: map[int]*attempt{}}
+	p := &player{script: s, present: map[int]bool{}, running: map[int]*attempt{}}
 	defer func() {
 		if r := recover(); r != nil {
 			stuck = fmt.Errorf("%v", r)
@@ -52,6 +57,7 @@ func play(t *testing.T, s *script) (trace []event, stuck error) {
 	synctest.Test(t, func(t *testing.T) {
 		p.rig = newRig(s)
 		p.t = t
+		p.addMembersAndBatchers()
 		p.begin = time.Now()
 		p.shared, p.endShared = context.WithCancel(t.Context())
 		p.shutdown, p.endShutdown = context.WithCancel(t.Context())
@@ -70,10 +76,10 @@ func play(t *testing.T, s *script) (trace []event, stuck error) {
 // followsInHaste reports whether st is taken without a rest before it. That is so for a
 // job that follows a hasty one into the scheduler, so that it races with the workers.
 func (p *player) followsInHaste(st *step) bool {
-	if st.Kind != submitStep || len(p.jobs) == 0 {
+	previous := p.latest
+	if st.Kind != submitStep || previous == nil {
 		return false
 	}
-	previous := p.jobs[len(p.jobs)-1]
 	needsRest := st.Job.Call.onLimiter() || st.Job.Context == childContext
 	return previous.Hasty && !previous.mayWaitForRoom && previous.beat == p.beat && !needsRest
 }
@@ -83,6 +89,9 @@ func (p *player) followsInHaste(st *step) bool {
 func (p *player) epilogue() (steps []step) {
 	for i := range len(p.endpoints) {
 		steps = append(steps, step{Kind: resumeStep, Pick: i})
+	}
+	for i := range p.script.Members {
+		steps = append(steps, step{Kind: addStep, Pick: i})
 	}
 	// The longest script at the slowest limit needs about five hours.
 	long := step{Kind: sleepStep, For: 24 * time.Hour}
@@ -155,8 +164,10 @@ func (p *player) take(st *step) {
 	case closeStep:
 		p.note(st, none, none)
 		require.NoError(p.t, p.Close())
-	case finishStep:
-		p.note(st, none, none)
+	case addStep, removeStep:
+		p.addOrRemove(st)
+	case statsStep, finishStep:
+		p.record(event{Kind: stepped, Step: st, Job: none, Other: none, Stats: new(p.Stats().TargetStats)})
 	}
 }
 

@@ -13,6 +13,8 @@ type script struct {
 	Limiters     [][]int // for each Limiter, the indexes of its values
 	RunningLimit int     // 0 for the default
 	QueueLimit   int     // 0 for the default
+	Members      []memberSpec
+	Batchers     []batcherSpec
 	Steps        []step
 }
 
@@ -25,12 +27,29 @@ func (s *script) metersTokens() bool {
 	return slices.ContainsFunc(specs, func(p spec) bool { return p.Tokens })
 }
 
-// A place is an endpoint or a set of keys.
+// A place is an endpoint, a set of keys or a pool.
 type place struct {
 	Parent int    // an index into the script's places
 	Depth  int    // how many keys name a target here; 0 for an endpoint
 	Values []int  // the shared values that are attached here, or to every key
 	PerKey []spec // the policies that are built anew for each key
+	Pool   bool   // a pool has no policies, and no place under it
+}
+
+// A memberSpec describes one member of a pool. Steps may remove it, and add it again.
+type memberSpec struct {
+	Pool     int // an index into the script's places
+	Values   []int
+	Fallback bool
+	After    time.Duration
+	Absent   bool // whether the pool begins without it
+}
+
+// A batcherSpec describes one batcher.
+type batcherSpec struct {
+	Place int
+	Keys  []string
+	Most  int
 }
 
 type policyKind string
@@ -94,6 +113,9 @@ const (
 	shutdownStep stepKind = "shutdown"
 	abortStep    stepKind = "end shutdown's context"
 	closeStep    stepKind = "close"
+	addStep      stepKind = "add member"
+	removeStep   stepKind = "remove member"
+	statsStep    stepKind = "stats"
 
 	// finishStep is never drawn. The player takes it after the script, once every job
 	// has had the time to resolve.
@@ -104,8 +126,8 @@ const (
 // settle while no job runs, is skipped.
 type step struct {
 	Kind stepKind
-	// Pick chooses the job, value or endpoint to act on, modulo how many there are. That
-	// keeps a step valid when rapid drops the ones before it.
+	// Pick chooses the job, value, member or endpoint to act on, modulo how many there are.
+	// That keeps a step valid when rapid drops the ones before it.
 	Pick int
 
 	For    time.Duration // how long to sleep, or a report's RetryAfter (0 is no refusal)
@@ -145,6 +167,8 @@ const (
 	mapCall     call = "Map" // with one input
 	reserveCall call = "Reserve"
 	innerCall   call = "Reserve inside a job"
+	itemCall    call = "Batcher.Submit"
+	batchCall   call = "batch" // never drawn: the library makes a batch of items
 
 	allowCall          call = "Limiter.Allow"
 	consumeCall        call = "Limiter.Consume"
@@ -155,7 +179,9 @@ const (
 
 // runsFunc reports whether the scheduler runs the job's func. With the other calls the
 // caller does the work.
-func (c call) runsFunc() bool { return c == submitCall || c.awaitsFunc() }
+func (c call) runsFunc() bool { return c.returnsFuture() || c.awaitsFunc() || c == batchCall }
+
+func (c call) returnsFuture() bool { return c == submitCall || c == itemCall }
 
 // awaitsFunc reports whether the call submits a func and then waits for it.
 func (c call) awaitsFunc() bool { return c == doCall || c == mapCall }
@@ -185,6 +211,7 @@ type jobSpec struct {
 	Call     call
 	Place    int // an index into the script's places or, for a Limiter's call, its Limiters
 	Keys     []string
+	Batcher  int // for an item, an index into the script's batchers
 	Priority int
 	Requests int64 // the cost in requests, or unstated
 	Tokens   int64 // the cost in tokens, or unstated
@@ -202,9 +229,9 @@ type jobSpec struct {
 	Hasty bool
 }
 
-// requests returns the job's cost in requests.
+// requests returns the job's cost in requests. What an item states is ignored.
 func (j *jobSpec) requests() int64 {
-	if j.Requests == unstated {
+	if j.Requests == unstated || j.Call == itemCall {
 		return 1
 	}
 	return j.Requests
@@ -226,6 +253,7 @@ const (
 	fails       ending = "fails"
 	panics      ending = "panics"
 	exits       ending = "exits"       // by runtime.Goexit
+	fallsShort  ending = "falls short" // a batch returns one result too few
 	interrupted ending = "interrupted" // by its context; it is seen, but never scripted
 )
 
@@ -235,6 +263,16 @@ type attemptSpec struct {
 	Heeds       bool // whether it returns early when its context ends
 	SendsAtOnce bool // whether a scheduler's reservation calls Sent as it starts
 	Ends        ending
+
+	// A batch does as its first item says, and ends as that item's BatchEnds. If the batch
+	// succeeds, each item ends as its own Ends.
+	BatchEnds ending
+}
+
+// asBatch returns the attempt of a batch whose first item has a.
+func (a attemptSpec) asBatch() []attemptSpec {
+	a.Ends = a.BatchEnds
+	return []attemptSpec{a}
 }
 
 // valueOf returns the value of an attempt that succeeds. It tells jobs apart, and their

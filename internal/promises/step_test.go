@@ -5,7 +5,7 @@ package promises_test
 func (c *checker) step(e event) {
 	switch st := e.Step; st.Kind {
 	case submitStep:
-		c.submit(st.Job, e.Other)
+		c.submit(e.Job, st.Job, e.Other)
 	case awaitStep:
 		c.await(e)
 	case settleStep:
@@ -37,16 +37,32 @@ func (c *checker) step(e event) {
 		c.closed = c.closed || c.draining
 	case closeStep:
 		c.closed = true
+	case addStep:
+		c.addMember(st.Pick)
+	case removeStep:
+		c.removeMember(st.Pick)
+	case statsStep:
+		c.checkCounts(e.Stats)
 	case finishStep:
 		for _, j := range c.jobs {
 			c.must(j.state == done, "job %d hangs", j.id)
 		}
+		c.checkCounts(e.Stats)
+		c.checkNothingLeft(e.Stats)
 	}
 }
 
-func (c *checker) submit(spec *jobSpec, parent int) {
-	j := &job{jobSpec: spec, id: len(c.jobs), submittedIn: c.moment, since: c.now, callerCtx: &scope{deadline: forever}}
-	c.jobs = append(c.jobs, j)
+// enrol adds a new job. It may leave a gap before it, for a batch that starts in this moment.
+func (c *checker) enrol(j *job) {
+	for len(c.jobs) <= j.id {
+		c.jobs = append(c.jobs, nil)
+	}
+	c.jobs[j.id] = j
+}
+
+func (c *checker) submit(id int, spec *jobSpec, parent int) {
+	j := &job{jobSpec: spec, id: id, submittedIn: c.moment, since: c.now, callerCtx: &scope{deadline: forever}}
+	c.enrol(j)
 	switch {
 	case parent != none:
 		j.parent = c.jobs[parent]
@@ -62,12 +78,15 @@ func (c *checker) submit(spec *jobSpec, parent int) {
 	}
 	j.funcCtx = &scope{parent: j.callerCtx, deadline: j.callerCtx.deadline}
 
-	if spec.Call.onLimiter() {
+	switch {
+	case spec.Call.onLimiter():
 		j.node = c.limiters[spec.Place]
-	} else {
+	case spec.Call == itemCall:
+		j.node = c.batchers[spec.Batcher].node
+	default:
 		j.node = c.find(spec.Place, spec.Keys)
-		j.shutOut = c.draining && j.parent == nil
 	}
+	j.shutOut = c.draining && j.parent == nil && !spec.Call.onLimiter()
 	j.meters = j.node.allMeters()
 	if spec.Call == innerCall {
 		c.beginInner(j)
@@ -88,7 +107,7 @@ func (c *checker) join(j *job) {
 }
 
 func (c *checker) settle(r *run, st *step) {
-	for _, m := range r.job.meters {
+	for _, m := range r.meters {
 		if m.Tokens == st.Tokens {
 			c.seen[m.settle(c.now, r, st.Actual-m.costOf(r.job))]++
 		}
@@ -102,8 +121,10 @@ func (c *checker) observe(j *job, report *step) {
 	}
 	for _, r := range j.payers() {
 		r.seen = min(r.seen, c.now)
-		for n := range r.job.node.path {
-			if n == r.job.node || report.Global {
+		// A member's refusal stays with it, even if it is global.
+		spreads := report.Global && r.job.node.pool == nil
+		for n := range r.site.path {
+			if n == r.site || spreads {
 				n.pausedUntil = max(n.pausedUntil, c.now+report.For)
 			}
 		}

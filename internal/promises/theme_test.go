@@ -20,6 +20,9 @@ type theme struct {
 	// sideBySide asks for a scheduler with no policies, and one for each place right under it.
 	sideBySide bool
 
+	pools       bool // whether to add a pool or two to the places
+	tokenRarity int  // one in so many policies meters tokens; 0 for the usual share
+
 	places        []int // how many, counting the scheduler
 	runningLimits []int // 0 for the default
 	queueLimits   []int // 0 for the default
@@ -67,6 +70,7 @@ var (
 		[]stepKind{endCtxStep, pauseStep, abortStep},
 	)
 	reservationSteps = slices.Concat(commonSteps, times(2, sentStep, sentStep, unsentStep))
+	memberSteps      = []stepKind{addStep, addStep, removeStep, statsStep}
 
 	allPolicies = []policyKind{windowsKind, gateKind, dripKind, rateKind}
 	allContexts = []contextKind{noContext, ownContext, sharedContext, childContext}
@@ -156,6 +160,27 @@ var themes = []*theme{
 		policies: []policyKind{gateKind}, contexts: []contextKind{childContext, noContext, childContext},
 		scale: parentScale, sideBySide: true, places: []int{3, 4}, runningLimits: occasionalLimit, queueLimits: noLimit,
 		situations: []string{"deadlock", "loan from an ancestor"},
+	},
+	{
+		name: "pools", calls: append(times(2, reserveCall), jobCalls...), pools: true, tokenRarity: 4,
+		steps: slices.Concat(reservationSteps, memberSteps), policies: allPolicies, contexts: allContexts,
+		scale: smallScale, places: smallTree, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+	},
+	{
+		name: "batchers", calls: append(times(5, itemCall), submitCall), tokenRarity: 2,
+		steps: append(times(8, submitStep), append(commonSteps, statsStep)...), policies: allPolicies, contexts: allContexts,
+		scale: smallScale, places: smallTree, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+	},
+	{
+		name: "batchers on pools", calls: append(times(3, itemCall), submitCall), pools: true, tokenRarity: 3,
+		steps: slices.Concat(commonSteps, memberSteps), policies: allPolicies, contexts: allContexts,
+		scale: smallScale, places: []int{1, 2}, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+	},
+	{
+		name: "awaited members and items", calls: []call{submitCall, itemCall, submitCall, doCall, itemCall}, pools: true,
+		steps:    slices.Concat(commonSteps, memberSteps, times(8, awaitStep, submitStep)),
+		policies: append(times(8, gateKind), allPolicies...), contexts: append(times(4, childContext), allContexts...),
+		scale: parentScale, places: smallTree, runningLimits: []int{0, 0, 0, 1, 2, 3}, queueLimits: noLimit,
 	},
 	{
 		name: "everything", calls: slices.Concat(jobCalls, times(3, reserveCall), limiterCalls, []call{mapCall}),

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/scheduler"
 )
 
 // An event is one entry of a trace: a step being taken, or something that a user could
@@ -17,16 +19,19 @@ type event struct {
 
 	Step *step
 	Job  int // the job concerned, or none
-	// Other is the parent of a submitted job, or the endpoint of a pause.
+	// Other is the parent of a submitted job, the endpoint of a pause, or the member on which a job starts.
 	Other   int
 	Awaited []int // the jobs of an awaitStep
+	Items   []int // those of a batch that starts
+
+	Stats *scheduler.TargetStats // of a statsStep or the finishStep
 
 	Ends  ending // of an attempt that has ended
 	Value int    // of a job that has resolved
 	Err   error
 }
 
-// none stands for no job or no endpoint.
+// none stands for no job, no endpoint or no member.
 const none = -1
 
 type eventKind string
@@ -53,7 +58,15 @@ func (e event) String() string {
 		if e.Awaited != nil {
 			what = fmt.Sprint(what, " for ", e.Awaited)
 		}
-	case started, returned, yielded:
+	case started:
+		what = ""
+		if e.Other != none {
+			what = fmt.Sprint("on member ", e.Other)
+		}
+		if e.Items != nil {
+			what = fmt.Sprint(what, " with items ", e.Items)
+		}
+	case returned, yielded:
 		what = ""
 	case ended:
 		what = e.Ends
@@ -79,6 +92,12 @@ func describe(s *script, trace []event) string {
 	}
 	for i, p := range s.Places {
 		fmt.Fprintln(&b, "place", i, brief(p))
+	}
+	for i, m := range s.Members {
+		fmt.Fprintln(&b, "member", i, brief(m))
+	}
+	for i, batcher := range s.Batchers {
+		fmt.Fprintln(&b, "batcher", i, brief(batcher))
 	}
 	for i, values := range s.Limiters {
 		fmt.Fprintln(&b, "limiter", i, values)

@@ -6,13 +6,15 @@ import (
 	"time"
 )
 
-// A node is the checker's view of an endpoint, a set of keys, one key or a Limiter. Nodes
-// are never dropped, so a key that the scheduler forgets too soon exceeds its limit.
+// A node is the checker's view of an endpoint, a set of keys, one key, a pool, a member, a
+// batcher or a Limiter. Nodes are never dropped, so a key that the scheduler forgets too soon
+// exceeds its limit.
 type node struct {
 	name     string
 	parent   *node
 	children []*node
 	meters   []*meter // without those that are also attached further up
+	pool     *pool    // if the node is a pool's, or a batcher's on a pool
 
 	queue       []*job
 	held        bool          // by Pause, until Resume
@@ -29,6 +31,9 @@ type tree struct {
 	values   []*meter
 	root     *node
 	limiters []*node
+	members  []*member // as the script lists them; nil for one that is not in its pool
+	pools    []*pool
+	batchers []*batcher
 
 	// runningLimit is the scheduler's running limit, or nil. It behaves as a gate with no
 	// cooldown, so it is one of the root's meters.
@@ -45,6 +50,12 @@ func newTree(s *script) *tree {
 		for _, i := range p.Values {
 			t.values[i].shared = attached[i] || p.Depth > 0
 			attached[i] = true
+		}
+	}
+	for _, m := range s.Members {
+		for _, v := range m.Values {
+			t.values[v].shared = attached[v]
+			attached[v] = true
 		}
 	}
 	for i, values := range s.Limiters {

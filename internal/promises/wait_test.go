@@ -72,10 +72,10 @@ func (c *checker) applyStop(s stop) {
 	}
 }
 
-// awaiting returns the waits that j is one of the jobs of.
+// awaiting returns the waits that j is one of the jobs of or, if it is a batch, one of its items.
 func (c *checker) awaiting(j *job) (waits []*wait) {
 	for _, w := range c.waits {
-		if slices.Contains(w.jobs, j) {
+		if slices.ContainsFunc(w.jobs, func(awaited *job) bool { return awaited == j || slices.Contains(j.items, awaited) }) {
 			waits = append(waits, w)
 		}
 	}
@@ -138,7 +138,7 @@ func (c *checker) mayBeReturning(w *wait) bool {
 // mayBeHeld reports whether w may be unable to return, because another job is at work in a slot that
 // its parent shares, and that gate has no other free.
 func (c *checker) mayBeHeld(w *wait) bool {
-	for _, g := range w.parent.job.gates() {
+	for _, g := range gatesOf(w.parent.meters) {
 		own := g.holdOf(w.parent)
 		worksInItsSlot := func(h *hold) bool {
 			return h.end == forever && h.wait == nil && (h.mayHaveBorrowedFrom(own) || own.mayHaveBorrowedFrom(h))
@@ -184,6 +184,9 @@ func (c *checker) dependsOn(suspects []*wait, j *job, w *wait) bool {
 		return h.end == forever && h.wait != nil && slices.ContainsFunc(suspects, func(suspect *wait) bool {
 			return suspect == h.wait || suspect.parent.job.descendsFrom(h.job)
 		})
+	}
+	if j.state == carried {
+		j = j.lastRun().batch
 	}
 	if j.state == running {
 		return slices.Contains(suspects, j.lastRun().wait)
