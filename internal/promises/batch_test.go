@@ -17,12 +17,8 @@ import (
 type batcher struct {
 	batcherSpec
 	node, target *node
-	latest       *job // its latest batch, or nil
-
-	// windows are the meters over which partial batches may be spread, on its path or at any member.
-	// mayCutShort says that one of those places meters tokens.
-	windows     []*meter
-	mayCutShort bool
+	meters       []*meter      // on its path, and at any member that its pool ever has
+	pacedUntil   time.Duration // when all the windows of its latest batch will have forgotten it
 }
 
 func (c *checker) addBatchers() {
@@ -32,14 +28,12 @@ func (c *checker) addBatchers() {
 		if b.target.pool != nil {
 			b.target.pool.serve(b.node)
 		}
-		meters := b.node.allMeters()
+		b.meters = b.node.allMeters()
 		for _, m := range where(c.script.Members, func(m memberSpec) bool { return m.Pool == spec.Place }) {
 			for _, v := range m.Values {
-				meters = append(meters, c.values[v])
+				b.meters = append(b.meters, c.values[v])
 			}
 		}
-		b.windows = where(meters, func(m *meter) bool { return m.Kind == windowsKind && !m.Tokens })
-		b.mayCutShort = slices.ContainsFunc(meters, func(m *meter) bool { return m.Tokens })
 		b.node.meters = append(b.node.meters, &meter{standsIn: func(_ time.Duration, j *job) answer { return c.filled(j) }})
 		c.batchers = append(c.batchers, b)
 	}
@@ -51,13 +45,29 @@ func (c *checker) filled(j *job) answer {
 		return yes
 	}
 	b := c.batchers[j.Batcher]
-	full := len(b.node.queue) >= b.Most && !b.mayCutShort
+	mayBeCutShort := slices.ContainsFunc(b.meters, func(m *meter) bool { return m.Tokens })
+	full := len(b.node.queue) >= b.Most && !mayBeCutShort
 	hurried := slices.ContainsFunc(b.node.queue, func(item *job) bool { return c.now-item.queuedAt > item.startBy()-c.now })
-	idle := every(b.windows, func(m *meter) bool { return m.fits(c.now, m.capacity()) == yes })
-	if b.latest == nil || full || hurried || idle || c.draining {
+	if full || hurried || c.draining || c.now >= b.pacedUntil {
 		return yes
 	}
 	return maybe
+}
+
+// longestWindow returns the longest time over which m may have partial batches spread.
+func (m *meter) longestWindow() (longest time.Duration) {
+	if m.Tokens {
+		return 0
+	}
+	if m.Kind == dripKind {
+		return m.Period
+	}
+	for _, s := range m.Spans {
+		if s.Kind != unlimitedSpan {
+			longest = max(longest, s.Per+m.marginOf(s))
+		}
+	}
+	return longest
 }
 
 // formBatches makes a job of each batch that starts in this moment.
@@ -121,7 +131,10 @@ func (c *checker) startBatch(b *job, member int) {
 		c.move(item, carried)
 	}
 	c.start(b, site)
-	of.latest = b
+	of.pacedUntil = c.now
+	for _, m := range of.meters {
+		of.pacedUntil = max(of.pacedUntil, c.now+m.longestWindow())
+	}
 	if len(b.items) == of.Most && of.Most > 1 {
 		c.seen["full batch"]++
 	}

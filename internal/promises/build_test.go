@@ -131,7 +131,10 @@ func newValue(p spec) (v value) {
 	return v
 }
 
-var zone = time.FixedZone("east", int(zoneOffset/time.Second))
+var (
+	zone       = time.FixedZone("east", int(zoneOffset/time.Second))
+	monthsZone = time.FixedZone("west", -int(monthsLag/time.Second))
+)
 
 func limitsOf(p spec) (limits []quota.Limit) {
 	for _, s := range p.Spans {
@@ -139,6 +142,8 @@ func limitsOf(p spec) (limits []quota.Limit) {
 		switch s.Kind {
 		case calendarSpan:
 			limit.Calendar = zone
+		case monthSpan:
+			limit = quota.Limit{Count: s.Count, Per: quota.Month, Calendar: monthsZone, BillingDay: s.BillingDay}
 		case unlimitedSpan:
 			limit = quota.Unlimited
 		}

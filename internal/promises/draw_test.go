@@ -161,6 +161,9 @@ func (d drawer) spec() spec {
 				Per:  millis(d.t, 1000, 500, 10_000, 2000, 3000),
 			})
 		}
+		if d.months {
+			shape.Spans[0] = span{Kind: monthSpan, Per: 31 * day, BillingDay: oneOf(d.t, 1, 31, 1, 2, 29, 30)}
+		}
 	}
 	return d.settings(shape)
 }

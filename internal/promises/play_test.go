@@ -93,9 +93,9 @@ func (p *player) epilogue() (steps []step) {
 	for i := range p.script.Members {
 		steps = append(steps, step{Kind: addStep, Pick: i})
 	}
-	// The longest script at the slowest limit needs about five hours.
-	long := step{Kind: sleepStep, For: 24 * time.Hour}
-	return append(steps, long, step{Kind: finishStep}, step{Kind: closeStep}, long)
+	// The longest script at one job a month needs about 40 years.
+	long := step{Kind: sleepStep, For: 60 * 365 * day}
+	return append(steps, long, step{Kind: finishStep}, step{Kind: closeStep}, step{Kind: sleepStep, For: day})
 }
 
 // lookAgain reads every future a second time, which would show an outcome that had been

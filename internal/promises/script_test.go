@@ -81,6 +81,7 @@ const (
 	rollingSpan   spanKind = "rolling"
 	fixedSpan     spanKind = "fixed"
 	calendarSpan  spanKind = "calendar"
+	monthSpan     spanKind = "month"
 	unlimitedSpan spanKind = "unlimited"
 )
 
@@ -88,12 +89,19 @@ const (
 type span struct {
 	Kind  spanKind
 	Count int64
-	Per   time.Duration
+	Per   time.Duration // for a month, the longest that one can be
+
+	BillingDay int // of a month
 }
+
+const day = 24 * time.Hour
 
 // zoneOffset is how far east of UTC the calendar windows are. A case starts at midnight
 // UTC, so without an offset every calendar window would be in step with it.
 const zoneOffset = time.Second
+
+// monthsLag is how far west of UTC the months are, so that one ends while the steps are taken.
+const monthsLag = 2 * time.Second
 
 type stepKind string
 

@@ -21,6 +21,7 @@ type theme struct {
 	sideBySide bool
 
 	pools       bool // whether to add a pool or two to the places
+	months      bool // whether every Windows has a calendar month
 	tokenRarity int  // one in so many policies meters tokens; 0 for the usual share
 
 	places        []int // how many, counting the scheduler
@@ -160,6 +161,12 @@ var themes = []*theme{
 		policies: []policyKind{gateKind}, contexts: []contextKind{childContext, noContext, childContext},
 		scale: parentScale, sideBySide: true, places: []int{3, 4}, runningLimits: occasionalLimit, queueLimits: noLimit,
 		situations: []string{"deadlock", "loan from an ancestor"},
+	},
+	{
+		name: "months", calls: slices.Concat(jobCalls, []call{reserveCall, limiterReserveCall}), months: true,
+		steps: reservationSteps, policies: append(times(2, windowsKind), allPolicies...), contexts: allContexts,
+		scale: smallScale, places: smallTree, runningLimits: noLimit, queueLimits: noLimit,
+		situations: []string{"started after a wait", "hopeless", "settled"},
 	},
 	{
 		name: "pools", calls: append(times(2, reserveCall), jobCalls...), pools: true, tokenRarity: 4,

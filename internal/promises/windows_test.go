@@ -76,10 +76,30 @@ func (ws *windows) configure(_ time.Duration, to spec) {
 	for i, s := range to.Spans {
 		w := &ws.all[i]
 		w.span = s
-		w.margin = to.Margin
-		if to.Margin == unstated {
-			w.margin = min(s.Per, time.Second)
+		w.margin = to.marginOf(s)
+	}
+}
+
+func (p spec) marginOf(s span) time.Duration {
+	if p.Margin == unstated {
+		return min(s.Per, time.Second)
+	}
+	return p.Margin
+}
+
+// monthEnd returns the end of the billing month that a time is in. It counts the days itself, as the library
+// leaves that to package time.
+func (w *window) monthEnd(at time.Duration) time.Duration {
+	firstOfMonth := monthsLag // a case begins on 1 January 2000, and every fourth year of that century is a leap year
+	for month := 0; ; month++ {
+		days := []int{31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}[month%12]
+		if month%48 == 1 {
+			days++
 		}
+		if billed := firstOfMonth + time.Duration(min(w.BillingDay, days)-1)*day; billed > at {
+			return billed
+		}
+		firstOfMonth += time.Duration(days) * day
 	}
 }
 
@@ -149,6 +169,8 @@ func (w *window) used(at time.Duration) (n int64) {
 func (w *window) counts(h hit, at time.Duration) bool {
 	arrival := w.hitArrival(h)
 	switch {
+	case w.Kind == monthSpan:
+		return at < arrival+w.Per && at < w.monthEnd(arrival)
 	case w.Kind == calendarSpan:
 		return at < arrival-(arrival+zoneOffset)%w.Per+w.Per
 	case w.Kind == fixedSpan && arrival < w.opens:
