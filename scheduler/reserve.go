@@ -83,9 +83,9 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 	}
 
 	// The pin keeps Wait and Shutdown from taking the gap between the attempts for the end.
-	root := &s.root.node
-	root.pinLocked()
-	defer root.unpinLocked()
+	next.own.pinned = &s.root.node
+	next.own.pinned.pinLocked()
+	defer next.own.unpinLocked()
 	r.releaseLocked(func(j *job) {
 		j.countRetryLocked(nil)
 		j.retireLocked(nil)

@@ -23,6 +23,9 @@ type ticket struct {
 	ownRank   int64 // from its priority; inside a job it queues with an urgent rank instead
 	startedAt quota.Instant
 
+	// pinned is the node that a retry has pinned until the ticket's job is accepted, or nil.
+	pinned *node
+
 	decided  chan struct{} // closed when it leaves the queue; nil unless it is queued
 	lastCall alarm.Alarm
 }
@@ -71,7 +74,9 @@ func (t *ticket) awaitAdmissionLocked(ctx context.Context, to Target) error {
 		m.job = j
 		t.options.Costs = admit.WithMissing(t.options.Costs, m.estimates)
 	}
-	if !j.acceptLocked(ctx, to, nil) {
+	accepted := j.acceptLocked(ctx, to, nil)
+	t.unpinLocked() // the job has a pin of its own now, and Stats would count both
+	if !accepted {
 		return j.err()
 	}
 	if t.options.SharesPlace {
@@ -85,6 +90,13 @@ func (t *ticket) awaitAdmissionLocked(ctx context.Context, to Target) error {
 		t.startedAt = j.attemptLocked().permit.Started()
 	}
 	return j.err()
+}
+
+func (t *ticket) unpinLocked() {
+	if t.pinned != nil {
+		t.pinned.unpinLocked()
+		t.pinned = nil
+	}
 }
 
 func (t *ticket) urgency() fairq.Urgency {
