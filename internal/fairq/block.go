@@ -38,12 +38,18 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 		t.unsettled[q] = struct{}{}
 		t.subscribe(true)
 	}
+	wakeAt := hold.At
 	if n == from && isPooled(j.Options()) {
-		t.awaitMembers(q, hold, now)
+		q.waiter.Leave()
+		q.waitAside(hold)
 	} else {
-		t.awaitChange(q, hold)
+		wakeAt = q.awaitChange(hold)
 		t.permit.Stay(now, hold)
 	}
+	if isPooled(j.Options()) {
+		wakeAt = min(wakeAt, t.awaitMembers(q, j, now))
+	}
+	t.setAlarm(q, wakeAt)
 	t.updateOffers(q, false)
 	t.host.Blocked(hold)
 
@@ -56,18 +62,17 @@ func isGuess(r *admit.Refusal) bool {
 	return r.Answer == quota.NotYet && r.Meter != nil && r.Meter.Kind.Tracks
 }
 
-// awaitChange has a blocked queue woken by the policy that refused, or by the time that it named.
-func (t *Tree[J]) awaitChange(q *queue[J], hold *admit.Refusal) {
+// awaitChange has a blocked queue woken by the policy that refused. It returns when to wake it in any case.
+func (q *queue[J]) awaitChange(hold *admit.Refusal) (wakeAt quota.Instant) {
 	if q.waiter.Wake == nil {
 		q.waiter.Wake = q.wokenByPolicy
 	}
 	_, _, rank := q.first()
 	watchesTime := q.waiter.Wait(hold, rank)
 	if watchesTime {
-		t.setAlarm(q, hold.At)
-	} else {
-		t.alarms.Clear(q)
+		return hold.At
 	}
+	return quota.Forever
 }
 
 func (t *Tree[J]) setAlarm(q *queue[J], at quota.Instant) {

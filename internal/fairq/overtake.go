@@ -105,13 +105,13 @@ func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (me
 	return members
 }
 
-// nextOverdue returns when the oldest job of a pool's blocked queue will next have waited for a fallback's After.
-func (q *queue[J]) nextOverdue(now quota.Instant) quota.Instant {
+// nextOverdue returns when the oldest job of a pool's queue will next have waited for a fallback's After.
+func (q *queue[J]) nextOverdue(pool *Pool[J], now quota.Instant) quota.Instant {
 	next := quota.Forever
 	if q.order == nil {
 		return next
 	}
-	for m := range q.blockedFor.Pool().Members {
+	for m := range pool.Members {
 		if !m.Fallback {
 			continue
 		}

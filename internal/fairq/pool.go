@@ -236,12 +236,14 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	return best
 }
 
-// awaitMembers has a blocked queue woken when any of its pool's busy members may have room, or when hold ends.
-func (t *Tree[J]) awaitMembers(q *queue[J], hold *admit.Refusal, now quota.Instant) {
-	q.waiter.Leave()
+// awaitMembers has a queue that is blocked for a pool's job woken when any busy member may have room. It returns
+// when to wake it in any case.
+//
+// The queue may be above the pool. What its policy refused may then be a job from further back, while j, which
+// that policy might accept, waits for a member.
+func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quota.Instant) {
 	q.hearsArrivals = t.poll.hasIdle
-	q.waitAside(hold)
-	wakeAt := min(hold.At, q.nextOverdue(now))
+	wakeAt = j.Node().queue.nextOverdue(j.Pool(), now)
 	for _, busy := range t.poll.busy {
 		q.waitAside(&busy.refusal)
 		wakeAt = min(wakeAt, busy.refusal.At)
@@ -250,7 +252,7 @@ func (t *Tree[J]) awaitMembers(q *queue[J], hold *admit.Refusal, now quota.Insta
 		t.permit.Stay(now, &busy.refusal)
 		t.host.Blocked(&busy.refusal)
 	}
-	t.setAlarm(q, wakeAt)
+	return wakeAt
 }
 
 // waitAside adds a refusal to those that the queue waits for.
