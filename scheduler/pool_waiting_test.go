@@ -25,3 +25,15 @@ func TestPoolHearsOfItsMembersWhileAJobFromFurtherBackIsHeldAbove(t *testing.T) 
 		assert.Equal(t, time.Second, r.startOf(first))
 	})
 }
+
+func TestFallbackPassesAFirstJobThatItCouldNeverTake(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("large", 1, startWindow(5, time.Hour))
+		pool.AddFallback("small", 2, time.Second, startWindow(1, time.Hour))
+		r.startOf(r.submit(pool, "spends", 0, scheduler.Cost(5)))
+
+		r.submit(pool, "costly", 0, scheduler.Cost(5))
+		assert.Zero(t, r.startOf(r.submit(pool, "cheap", 0)))
+	})
+}

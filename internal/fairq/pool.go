@@ -165,14 +165,15 @@ func (t *Tree[J]) checkPool(j J, now quota.Instant) bool {
 	hopeful := 0 // how many members could take the job some day
 	for m := range j.Pool().Members {
 		agrees := t.askMember(j, m, now)
-		if !m.Fallback {
+		if m.Fallback {
+			t.poll.hasIdle = true
+		} else {
 			t.record(j, m, agrees)
 		}
 		if t.denial.Hold.Answer == quota.Never {
 			never = t.denial.Hold
 			continue
 		}
-		t.poll.hasIdle = t.poll.hasIdle || m.Fallback
 		if hopeful == 0 || endsSooner(&t.denial.Certain, &certain) {
 			certain = t.denial.Certain
 		}
