@@ -70,8 +70,13 @@ func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
 	a.permit.Observe(now, s.clock.Now(), report, s.maxPause)
 	a.throttled.Store(report.Throttled)
 	s.queues.Charged(&n.Node)
-	if report.Throttled {
-		s.queues.Paused(&n.Node, now)
+	if !report.Throttled {
+		return
+	}
+	s.queues.Paused(&n.Node, now)
+	if o := a.job.options; o != nil && o.member != nil {
+		pool := o.member.pool
+		s.queues.MembersPaused(&pool.Pool, &pool.node.Node)
 	}
 }
 

@@ -120,6 +120,7 @@ func (p *pool) remove(name string) {
 func (p *pool) changedLocked() {
 	s := p.node.s
 	s.queues.PoolChanged(&p.node.Node)
+	s.queues.MembersPaused(&p.Pool, &p.node.Node)
 	for _, j := range p.node.Jobs() {
 		j.partyLocked().Queued()
 	}

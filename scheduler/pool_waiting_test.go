@@ -1,6 +1,7 @@
 package scheduler_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -35,5 +36,22 @@ func TestFallbackPassesAFirstJobThatItCouldNeverTake(t *testing.T) {
 
 		r.submit(pool, "costly", 0, scheduler.Cost(5))
 		assert.Zero(t, r.startOf(r.submit(pool, "cheap", 0)))
+	})
+}
+
+func TestPoolFailsAJobThatCannotOutlastItsMembersPauses(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		api := r.Endpoint("api", policy.NewGate(1, 0))
+		pool := scheduler.NewPool[int](api, "keys")
+		pool.Add("only", 1)
+		scheduler.Submit(r.ctx, pool, func(ctx context.Context) (int, error) {
+			time.Sleep(time.Second)
+			scheduler.Observe(ctx, retryAfter(time.Hour))
+			return 0, nil
+		})
+		r.at(0)
+		api.Pause() // so that nothing asks the members
+
+		r.failsAt(time.Second, r.submit(pool, "waits", 0, scheduler.QueueTimeout(time.Minute)), scheduler.ErrQueueTimeout)
 	})
 }

@@ -26,10 +26,13 @@ func (t *Tree[J]) Charged(n *Node[J]) {
 func (t *Tree[J]) Paused(n *Node[J], now quota.Instant) {
 	t.Reconsider()
 	for ; n != nil; n = n.parent {
-		until := n.PausedUntil()
-		if n.queue == nil || until <= now {
-			continue
-		}
+		t.reviewPause(n, now, n.PausedUntil())
+	}
+}
+
+// reviewPause fails the jobs at or below n that cannot outlast a pause which holds them all.
+func (t *Tree[J]) reviewPause(n *Node[J], now, until quota.Instant) {
+	if n.queue != nil && until > now {
 		n.queue.deadlines.notePause(now, until)
 		t.reviewWait(n, now, until)
 	}

@@ -276,6 +276,18 @@ func (t *Tree[J]) PoolChanged(n *Node[J]) {
 	}
 }
 
+// MembersPaused must be called when every member may have come to be paused, in a pool whose jobs wait at or below n.
+// The jobs that cannot outlast the shortest pause fail.
+func (t *Tree[J]) MembersPaused(p *Pool[J], n *Node[J]) {
+	until := quota.Forever
+	for m := range p.Members {
+		until = min(until, m.Node.PausedUntil())
+	}
+	if until != quota.Forever {
+		t.reviewPause(n, t.lock.Now(), until)
+	}
+}
+
 // Reconsider has the policies asked again for every queue that waits for a pool's members or for a batch to fill. More
 // things can change such a wait than could wake the queue, and such queues are few.
 func (t *Tree[J]) Reconsider() {
