@@ -120,7 +120,6 @@ func (p *pool) remove(name string) {
 func (p *pool) changedLocked() {
 	s := p.node.s
 	s.queues.PoolChanged(&p.node.Node)
-	s.queues.MembersPaused(&p.Pool, &p.node.Node)
 	for _, j := range p.node.Jobs() {
 		j.partyLocked().Queued()
 	}

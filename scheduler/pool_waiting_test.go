@@ -55,3 +55,16 @@ func TestPoolFailsAJobThatCannotOutlastItsMembersPauses(t *testing.T) {
 		r.failsAt(time.Second, r.submit(pool, "waits", 0, scheduler.QueueTimeout(time.Minute)), scheduler.ErrQueueTimeout)
 	})
 }
+
+func TestRemovingAMemberFailsTheJobsThatOnlyItCouldStart(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("free", 1)
+		pool.Add("priced", 2, policy.InUnit("tokens", startWindow(10, time.Hour)))
+		r.Pause()
+		unpriced := r.submit(pool, "states no tokens", 0)
+
+		pool.Remove("free")
+		r.failsAt(0, unpriced, policy.ErrNoCost)
+	})
+}

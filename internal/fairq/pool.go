@@ -264,16 +264,14 @@ func (q *queue[J]) waitAside(r *admit.Refusal) {
 }
 
 // PoolChanged must be called when a pool whose jobs wait at or below n has gained or lost a member. The jobs that
-// no member could now take fail.
+// no member could now start in time fail.
 func (t *Tree[J]) PoolChanged(n *Node[J]) {
 	t.Reconsider()
 	if n.queue == nil {
 		return
 	}
 	t.RecheckPath(n)
-	if t.highestCost > 0 {
-		t.review(n.queue, t.lock.Now(), func(j J) bool { return j.Options().Costs != nil })
-	}
+	t.review(n.queue, t.lock.Now(), func(J) bool { return true })
 }
 
 // MembersPaused must be called when every member may have come to be paused, in a pool whose jobs wait at or below n.
