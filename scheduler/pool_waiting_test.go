@@ -68,3 +68,19 @@ func TestRemovingAMemberFailsTheJobsThatOnlyItCouldStart(t *testing.T) {
 		r.failsAt(0, unpriced, policy.ErrNoCost)
 	})
 }
+
+func TestRetryThatStartedOutOfTurnStaysBehindOlderJobs(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("large", 1, startWindow(5, time.Minute))
+		r.startOf(r.submit(pool, "spends", 0, scheduler.Cost(5)))
+		pool.Add("small", 2, startWindow(1, time.Hour))
+
+		older := r.submit(pool, "older", 0, scheduler.Cost(5))
+		always := func(error, bool) bool { return true }
+		scheduler.Submit(r.ctx, pool, func(context.Context) (int, error) {
+			return 0, assert.AnError
+		}, scheduler.Retry(scheduler.RetryPolicy{Attempts: 2, If: always}))
+		assert.Equal(t, time.Minute, r.startOf(older))
+	})
+}

@@ -156,7 +156,7 @@ func (o *jobOrder[J]) add(j J) {
 		return
 	}
 	options := j.Options()
-	turn := list.Key{First: ^options.Rank, Second: options.Arrival}
+	turn := list.Key{First: ^options.Rank, Second: options.age()}
 	o.turns.Set(j, turn)
 	o.byTurn.Insert(turn, j)
 	o.byAge.Insert(ageOf(options), j)

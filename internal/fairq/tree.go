@@ -1,6 +1,7 @@
 package fairq
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -56,8 +57,13 @@ type Options struct {
 	// Batch is nil unless the job is an item of a batch.
 	Batch *Batch
 
-	queuedSince quota.Instant // if the job has a pool
+	// These are for a job that has a pool.
+	queuedSince quota.Instant
+	joinedPool  uint64 // from Tree.NextArrival, when it last joined at the back
 }
+
+// age orders a job among those of its rank.
+func (o *Options) age() uint64 { return cmp.Or(o.joinedPool, o.Arrival) }
 
 // NewOptions returns the defaults.
 func NewOptions() Options { return Options{Request: admit.NewRequest(), StartBy: quota.Forever} }
@@ -178,7 +184,10 @@ func (t *Tree[J]) Push(j J) {
 	case options == nil:
 		q.jobs.Push(j, 0, 0)
 	case options.KeepsAge:
-		q.jobs.Restore(j, options.Rank, options.Arrival)
+		q.jobs.Restore(j, options.Rank, options.age())
+	case isPooled(options): // a job from further back may start first, and its retry must find its place among these
+		options.joinedPool = t.NextArrival()
+		q.jobs.Restore(j, options.Rank, options.age())
 	default:
 		q.jobs.Push(j, options.Rank, t.NextArrival())
 	}
@@ -200,7 +209,7 @@ func (t *Tree[J]) Push(j J) {
 func (t *Tree[J]) Requeue(j J) {
 	n, options := j.Node(), j.Options()
 	n.queue.jobs.Remove(j)
-	n.queue.jobs.Restore(j, options.Rank, options.Arrival)
+	n.queue.jobs.Restore(j, options.Rank, options.age())
 	n.queue.order.remove(j)
 	n.queue.order.add(j)
 	for q := n.queue; q != nil; q = q.parent {
