@@ -87,7 +87,7 @@ func (c *checker) resolve(j *job, e event) {
 	case running:
 		c.must(false, "job %d resolved while it ran", j.id)
 	case carried:
-		cause := c.causeInContext(j, e.Err)
+		cause := cmp.Or(c.causeInContext(j, e.Err), c.causeOfWithdrawal(j, e.Err))
 		c.must(cause != "", "item %d left its batch without cause: %v", j.id, e.Err)
 		c.seen["item left a running batch"]++
 	case finished:
@@ -218,7 +218,7 @@ func (c *checker) checkNotOverdue(j *job) {
 		c.must(!j.lacksCost() && !j.tooCostly(), "job %d waits with a cost that cannot be admitted", j.id)
 		c.must(j.node.pauseEnd() <= c.patience(j), "job %d waits in a pause that it cannot outlast", j.id)
 		resumesInTime := func(m *member) bool { return m.pausedUntil <= c.patience(j) }
-		c.must(j.node.pool == nil || slices.ContainsFunc(j.takers(), resumesInTime), "job %d waits, but cannot outlast any member's pause", j.id)
+		c.must(j.node.pool == nil || slices.ContainsFunc(j.members(), resumesInTime), "job %d waits, but cannot outlast any member's pause", j.id)
 	}
 	if j.Call.onLimiter() {
 		c.checkLimiterWait(j)
