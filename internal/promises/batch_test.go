@@ -194,7 +194,8 @@ func (c *checker) nextItem(b *job) (next *job) {
 	if next == nil || !c.queuedBeforeStart(next, first) {
 		return nil
 	}
-	startedSince := len(next.runs) > 0 && next.lastRun().startedIn == c.moment
+	// It may have gone in an earlier batch of this moment, before the first item came.
+	startedSince := len(next.runs) > 0 && next.lastRun().startedIn == c.moment && c.queuedBeforeStart(first, next)
 	if next.state != queued && !startedSince {
 		return nil
 	}

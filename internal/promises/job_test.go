@@ -124,10 +124,16 @@ func (j *job) tooCostly() bool { return j.refusedForEver(j.tooCostlyAt) }
 func (j *job) lacksCostAt(m *meter) bool { return m.costOf(j) == unstated }
 func (j *job) tooCostlyAt(m *meter) bool { return m.costOf(j) > m.capacity() }
 
+// couldPass reports whether some meters would admit j once they had recovered.
+func (j *job) couldPass(meters []*meter) bool {
+	return !slices.ContainsFunc(meters, j.lacksCostAt) && !slices.ContainsFunc(meters, j.tooCostlyAt)
+}
+
 // refusedForEver reports whether j can never start, and a meter that refuses is one reason.
 func (j *job) refusedForEver(refuses func(*meter) bool) bool {
 	atMember := func(m *member) bool { return slices.ContainsFunc(m.meters, refuses) }
-	return slices.ContainsFunc(j.meters, refuses) || len(j.takers()) == 0 && slices.ContainsFunc(j.members(), atMember)
+	never := len(j.takers()) == 0 || !j.couldPass(j.meters)
+	return slices.ContainsFunc(j.meters, refuses) || never && slices.ContainsFunc(j.members(), atMember)
 }
 
 // precedes reports whether j is sure to be ahead of other, which has the same node.

@@ -99,10 +99,7 @@ func (m *member) admits(at time.Duration, j *job) answer {
 	return worst
 }
 
-// couldTake reports whether the member would admit j once it had recovered.
-func (m *member) couldTake(j *job) bool {
-	return !slices.ContainsFunc(m.meters, j.lacksCostAt) && !slices.ContainsFunc(m.meters, j.tooCostlyAt)
-}
+func (m *member) couldTake(j *job) bool { return j.couldPass(m.meters) }
 
 func (m *member) sharesValue() bool {
 	return slices.ContainsFunc(m.meters, func(own *meter) bool { return own.shared })
