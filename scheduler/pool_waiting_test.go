@@ -84,3 +84,19 @@ func TestRetryThatStartedOutOfTurnStaysBehindOlderJobs(t *testing.T) {
 		assert.Equal(t, time.Minute, r.startOf(older))
 	})
 }
+
+func TestIdleMemberTakesAnItemWhileThePoolsOwnJobWaits(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("large", 1, startWindow(5, time.Hour))
+		r.startOf(r.submit(pool, "spends", 0, scheduler.Cost(5)))
+		pool.Add("small", 2, startWindow(1, time.Hour))
+		r.submit(pool, "costly", 0, scheduler.Cost(5))
+		r.at(time.Second)
+
+		batcher := scheduler.NewBatcher(pool, 1, func(context.Context, []int) ([]scheduler.Result[time.Duration], error) {
+			return []scheduler.Result[time.Duration]{{Value: r.now()}}, nil
+		})
+		assert.Equal(t, time.Second, r.startOf(batcher.Submit(r.ctx, 0)))
+	})
+}

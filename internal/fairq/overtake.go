@@ -15,22 +15,26 @@ import (
 //   - A member that could never take the first job takes the next one that it can.
 //   - A fallback takes the first job that is overdue, which means that it would otherwise wait for longer than the
 //     fallback's After. If the other members can start 50 jobs in that time, that is the 51st.
+//
+// A pool's queue that is blocked for one of its own jobs offers nothing from its batchers. So their items count as
+// further back in it.
 
 // lookAhead is how many jobs are offered to a member that can take none of them, before it is left idle.
 const lookAhead = 64
 
 // overtaker is called when first has been checked, and every ordinary member of its pool is busy or could never take it.
-// It returns a job of the same queue that another member agrees to, or nil. The tree's hold then says what to wait for.
+// It returns a job at or below its queue that another member agrees to, or nil. The tree's hold then says what to wait for.
 func (t *Tree[J]) overtaker(first J, now quota.Instant) J {
 	var none J
 	certain := t.denial.Certain
 	defer func() { t.denial.Certain = certain }()
 
 	for tier, members := range first.Pool().tiers {
-		offered := 0
-		for j := range t.candidates(first, tier, now) {
-			hasIdle := t.offer(j, members[0].tier(), now)
-			offered++
+		for q := range first.Node().queue.withJobs {
+			if q.fillsUntil() > now {
+				continue
+			}
+			j := t.firstTaken(t.candidates(q, first, tier, now), members[0].tier(), now)
 			if len(t.poll.agreed) > 0 {
 				return j
 			}
@@ -38,13 +42,45 @@ func (t *Tree[J]) overtaker(first J, now quota.Instant) J {
 				t.explainPoll(j, now)
 				return none
 			}
-			if !hasIdle || offered == lookAhead {
-				break
-			}
 		}
 	}
 	t.explainPoll(first, now)
 	return none
+}
+
+// firstTaken offers jobs to a tier until some member agrees or almost does, and returns that job. It returns nil if none does.
+func (t *Tree[J]) firstTaken(jobs iter.Seq[J], tier time.Duration, now quota.Instant) (none J) {
+	offered := 0
+	for j := range jobs {
+		hasIdle := t.offer(j, tier, now)
+		offered++
+		if len(t.poll.agreed) > 0 || len(t.poll.almost) > 0 {
+			return j
+		}
+		if !hasIdle || offered == lookAhead {
+			break
+		}
+	}
+	return none
+}
+
+// withJobs yields the queues at or below q that have jobs of their own.
+func (q *queue[J]) withJobs(yield func(*queue[J]) bool) { q.visitWithJobs(yield) }
+
+func (q *queue[J]) visitWithJobs(yield func(*queue[J]) bool) (more bool) {
+	more = q.jobs.Len() == 0 || yield(q)
+	for child := q.children.Front(); more && child != nil; child = q.children.Next(child) {
+		more = child.visitWithJobs(yield)
+	}
+	return more
+}
+
+// fillsUntil returns the time before which none of a pool's queue may start, because it is a batch that is filling.
+func (q *queue[J]) fillsUntil() quota.Instant {
+	if batch := q.node.Front().Options().Batch; batch != nil {
+		return batch.FillUntil()
+	}
+	return quota.Always
 }
 
 // offer asks about a job at those members of one tier that are not busy. It reports whether any is still idle.
@@ -61,9 +97,10 @@ func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (hasIdle boo
 	return hasIdle
 }
 
-// candidates yields the jobs that a tier of first's pool may take, best first.
-func (t *Tree[J]) candidates(first J, tier int, now quota.Instant) iter.Seq[J] {
-	order, sample := first.Node().queue.sorted(), first.Pool().tiers[tier][0]
+// candidates yields the jobs of q that a tier may take, best first. polled is the job that the pool has just been asked about.
+func (t *Tree[J]) candidates(q *queue[J], polled J, tier int, now quota.Instant) iter.Seq[J] {
+	first := q.node.Front()
+	order, sample := q.sorted(), first.Pool().tiers[tier][0]
 	if !sample.Fallback {
 		return order.byTurn.From(0)
 	}
@@ -71,7 +108,8 @@ func (t *Tree[J]) candidates(first J, tier int, now quota.Instant) iter.Seq[J] {
 		forecast := t.forecast(first, first.Pool().tiers[:tier], now)
 		patience := func(j J) time.Duration { return sample.After - now.Sub(j.Options().queuedSince) }
 		savedFor := slices.ContainsFunc(t.poll.busy, func(m busyMember[J]) bool { return m.job == first })
-		if !savedFor || patience(first) <= 0 || forecast.StartsWithin(patience(first)) == 0 {
+		hasNoOther := first == polled && !savedFor
+		if hasNoOther || patience(first) <= 0 || forecast.StartsWithin(patience(first)) == 0 {
 			if !yield(first) {
 				return
 			}

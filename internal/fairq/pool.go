@@ -244,7 +244,13 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 // that policy might accept, waits for a member.
 func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quota.Instant) {
 	q.hearsArrivals = t.poll.hasIdle
-	wakeAt = j.Node().queue.nextOverdue(j.Pool(), now)
+	wakeAt = quota.Forever
+	for waiting := range j.Node().queue.withJobs {
+		wakeAt = min(wakeAt, waiting.nextOverdue(j.Pool(), now))
+		if filled := waiting.fillsUntil(); filled > now {
+			wakeAt = min(wakeAt, filled)
+		}
+	}
 	for _, busy := range t.poll.busy {
 		q.waitAside(&busy.refusal)
 		wakeAt = min(wakeAt, busy.refusal.At)
@@ -254,6 +260,16 @@ func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quot
 		t.host.Blocked(&busy.refusal)
 	}
 	return wakeAt
+}
+
+// recheckIdle is called when the jobs of a pool's queue have changed. If a member stands idle while that queue or one
+// above it is blocked, it may now have a job to take.
+func (t *Tree[J]) recheckIdle(q *queue[J]) {
+	for ; q != nil; q = q.parent {
+		if q.hearsArrivals {
+			t.Recheck(q.node)
+		}
+	}
 }
 
 // waitAside adds a refusal to those that the queue waits for.

@@ -198,8 +198,9 @@ func (t *Tree[J]) Push(j J) {
 	}
 	if front, _ := q.jobs.Front(); front == j {
 		t.updateOffers(q, false)
-	} else if q.hearsArrivals {
-		t.Recheck(n)
+	}
+	if isPooled(options) {
+		t.recheckIdle(q)
 	}
 	t.checkArrival(j, n, options)
 }
