@@ -144,6 +144,7 @@ func (b *batcher) nodeLocked(ctx context.Context) (*node, error) {
 		_ = set.prepare(b.node, b.name, keyNode, nil) // only a policy can make it fail
 		b.node.ensureChildrenLocked().pool = target.poolLocked()
 		set.adoptLocked(b.node)
+		b.node.planEvictionLocked() // its item may give up while it waits for room, and never pin it
 	}
 	return b.node, nil
 }
