@@ -247,6 +247,11 @@ func (c *checker) checkFallbacksNeeded(events []event) {
 			isBehind := other.node == j.node && j.precedes(other) && !other.urgent && !slices.Contains(starting, other)
 			return other.node.pool == j.node.pool && (other.state == queued && !isBehind || mayComeBack)
 		})
+		// The library forecasts from the costs of the first few jobs.
+		const sampled = 8
+		if len(inLine) > sampled && !every(inLine, func(other *job) bool { return other.requests() == j.requests() && other.Tokens == j.Tokens }) {
+			continue
+		}
 		by := max(c.now, j.queuedAt+c.members[e.Other].After-1)
 		for _, m := range j.members() {
 			c.must(m.Fallback || !m.startsAllBy(by, inLine), "a fallback took job %d, which %s would have started in time", j.id, m.name)
