@@ -100,3 +100,18 @@ func TestIdleMemberTakesAnItemWhileThePoolsOwnJobWaits(t *testing.T) {
 		assert.Equal(t, time.Second, r.startOf(batcher.Submit(r.ctx, 0)))
 	})
 }
+
+func TestCostlyJobSendsNoJobAheadOfItToAFallback(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("main", 1, policy.NewDrip(100, time.Second, 1))
+		pool.AddFallback("metered", 2, 5*time.Second)
+		r.startOf(r.submit(pool, "spends", 0, scheduler.Cost(100)))
+
+		r.submitN(3, pool, "cheap", 0)
+		r.submit(pool, "costly", 0, scheduler.Cost(100))
+		r.drain()
+		assert.Equal(t, seconds(1, 2, 3), r.started("cheap"))
+		assert.Equal(t, seconds(0), r.started("costly"))
+	})
+}

@@ -131,7 +131,16 @@ func (t *Tree[J]) candidates(q *queue[J], polled J, tier int, now quota.Instant)
 func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (members report.Members) {
 	const costSampleSize = 8 // a forecast is made for each job that arrives, so it must be cheap
 	n := first.Node()
-	backlog := n.Backlog(now, costSampleSize)
+	backlog := report.Target{Now: now.Time(), Queued: int(n.Waiting), CostsInOrder: true}
+	if batch := first.Options().Batch; batch != nil {
+		backlog.BatchSize = batch.Most
+	}
+	for j := range n.queue.sorted().byTurn.From(0) {
+		backlog.Costs = append(backlog.Costs, j.Options().Costs)
+		if len(backlog.Costs) == costSampleSize {
+			break
+		}
+	}
 	for _, m := range slices.Concat(tiers...) {
 		member := m.describe(n, backlog, now)
 		member.After = 0 // the jobs in question are overdue for this member too

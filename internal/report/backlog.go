@@ -23,6 +23,10 @@ type Target struct {
 	// every job is taken to cost 1.
 	Costs [][]quota.Cost
 
+	// CostsInOrder means that Costs is that of the first jobs to start, in their order. The
+	// wait of one of them then does not depend on the costs of those behind it.
+	CostsInOrder bool
+
 	// BatchSize is how many of the jobs start together, as one request. 0 means 1.
 	BatchSize int
 
@@ -131,9 +135,9 @@ func (t *Target) timeToAdmit(count int) time.Duration {
 	// meanCost is that of one request, which may be a batch.
 	meanCost := func(unit string) float64 {
 		if quota.SameUnit(unit, quota.Requests) {
-			return t.meanStatedCost(unit)
+			return t.meanStatedCost(unit, count)
 		}
-		return t.meanStatedCost(unit) * float64(count) / jobs
+		return t.meanStatedCost(unit, count) * float64(count) / jobs
 	}
 	wait := max(t.PauseLeft, t.Slots.TimeToAdmit(jobs, 1, t.RunTime), t.Members.timeToStart(count))
 	for i, policy := range t.Policies {
@@ -176,14 +180,18 @@ func (t *Target) withLateRefunds(settled, stated float64, usage quota.Usage) flo
 	return settled + (stated-settled)*heldShare
 }
 
-// meanStatedCost returns the mean of the sampled costs in unit. A job that states none
-// in that unit counts as 1.
-func (t *Target) meanStatedCost(unit string) float64 {
-	if len(t.Costs) == 0 {
+// meanStatedCost returns the mean cost in unit of the first count jobs, by the sample. A job
+// that states none in that unit counts as 1.
+func (t *Target) meanStatedCost(unit string, count int) float64 {
+	sample := t.Costs
+	if t.CostsInOrder {
+		sample = sample[:min(count, len(sample))]
+	}
+	if len(sample) == 0 {
 		return 1
 	}
 	var total float64
-	for _, costs := range t.Costs {
+	for _, costs := range sample {
 		claim := quota.Claim{Costs: costs}
 		cost, stated := claim.CostIn(unit)
 		if !stated {
@@ -191,7 +199,7 @@ func (t *Target) meanStatedCost(unit string) float64 {
 		}
 		total += float64(cost)
 	}
-	return total / float64(len(t.Costs))
+	return total / float64(len(sample))
 }
 
 func unitOrRequests(unit string) string {
