@@ -23,6 +23,8 @@ type meter struct {
 	shared bool   // it is attached in more than one place, or to every key of a set
 	runs   []*run // all that were ever charged to it
 
+	chargedExtra bool // some job has settled above its estimate
+
 	// standsIn is set if the meter is no policy, but answers for a pool's members or for a batch
 	// that is filling. It then has no model, and is never charged.
 	standsIn func(at time.Duration, j *job) answer

@@ -276,6 +276,7 @@ func (m *member) startsAllBy(at time.Duration, jobs []*job) bool {
 		for _, j := range jobs {
 			total += own.costOf(j)
 		}
-		return own.fits(at, total) == yes
+		// The library's forecast expects later jobs to settle as earlier ones did.
+		return !own.chargedExtra && own.fits(at, total) == yes
 	})
 }

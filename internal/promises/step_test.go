@@ -109,6 +109,7 @@ func (c *checker) join(j *job) {
 func (c *checker) settle(r *run, st *step) {
 	for _, m := range r.meters {
 		if m.Tokens == st.Tokens {
+			m.chargedExtra = m.chargedExtra || st.Actual > m.costOf(r.job)
 			c.seen[m.settle(c.now, r, st.Actual-m.costOf(r.job))]++
 		}
 	}
