@@ -219,6 +219,7 @@ func (c *checker) advance(to time.Duration) {
 func (c *checker) endBackoffIfDue(j *job) {
 	if j.state == backingOff && j.since <= c.now {
 		c.move(j, queued)
+		j.queuedAt = j.since // which may lie between two moments
 	}
 }
 
