@@ -115,3 +115,20 @@ func TestCostlyJobSendsNoJobAheadOfItToAFallback(t *testing.T) {
 		assert.Equal(t, seconds(0), r.started("costly"))
 	})
 }
+
+func TestAwaitedChildLeavesACostlyJobItsPlaceAtAMember(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("main", 1, policy.NewDrip(5, time.Second, 1))
+		pool.AddFallback("metered", 2, time.Hour)
+		r.startOf(r.submit(pool, "spends", 0, scheduler.Cost(4)))
+		r.submit(pool, "costly", 0, scheduler.Cost(5))
+		r.at(0)
+
+		scheduler.Submit(r.ctx, r.Scheduler, func(ctx context.Context) (time.Duration, error) {
+			return scheduler.Do(ctx, pool, r.job("child", 0))
+		})
+		r.drain()
+		assert.Equal(t, []string{"spends", "costly", "child"}, r.order())
+	})
+}

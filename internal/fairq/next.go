@@ -57,7 +57,8 @@ func (t *Tree[J]) MayJumpAhead(j J) bool {
 		return false
 	}
 	for q := j.Node().queue; q != nil; q = q.parent {
-		if q.stopped() {
+		// The job's own arrival may have unblocked a pool's queue, only so that an idle member is asked about it.
+		if q.stopped() || q.isOvertaken() {
 			return false
 		}
 	}

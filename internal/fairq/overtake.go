@@ -184,6 +184,9 @@ type jobOrder[J Job[J]] struct {
 	turns         list.Map[J, list.Key] // each job's key in byTurn, since its rank may change
 }
 
+// isOvertaken reports whether the queue's first job has been held, since it opened, while others were offered to idle members.
+func (q *queue[J]) isOvertaken() bool { return q.order != nil }
+
 func (q *queue[J]) sorted() *jobOrder[J] {
 	if q.order == nil {
 		q.order = new(jobOrder[J])

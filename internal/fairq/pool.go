@@ -243,7 +243,7 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 // The queue may be above the pool. What its policy refused may then be a job from further back, while j, which
 // that policy might accept, waits for a member.
 func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quota.Instant) {
-	q.hearsArrivals = t.poll.hasIdle
+	q.hearsArrivals = t.poll.hasIdle && j.Node().queue.isOvertaken()
 	wakeAt = quota.Forever
 	for waiting := range j.Node().queue.withJobs {
 		wakeAt = min(wakeAt, waiting.nextOverdue(j.Pool(), now))
