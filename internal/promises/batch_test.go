@@ -146,6 +146,8 @@ func (j *job) ridesAlong() bool { return j.Call == itemCall && j.lastRun().batch
 // endBatch ends the attempts of the items that are still in a batch which has ended.
 func (c *checker) endBatch(b *job) {
 	c.move(b, done)
+	// An item that was refused without an error, and gave up as its backoff began, looks like one that left.
+	c.lostTrack = c.lostTrack || b.funcCtx.desertedIn == c.moment && b.lastRun().throttled && b.lastRun().ends == succeeds
 	for _, item := range b.items {
 		if item.left {
 			continue

@@ -23,6 +23,7 @@ type checker struct {
 	awaitedRuns []*run  // that had a wait behind them when they started
 
 	mayHaveOpenGate bool // there may have been a deadlock
+	lostTrack       bool // the trace does not show whether a batch was cancelled
 
 	draining  bool // Shutdown has been called
 	closed    bool
@@ -70,8 +71,9 @@ func check(s *script, trace []event, seen map[string]int) (judged []event, err e
 
 // outcomesHidden reports whether a call of Do or Map may be held although its job is not running.
 // What becomes of that job can then no longer be seen in time, so the model cannot follow the trace.
+// Nor can it once it has lost track of a batch.
 func (c *checker) outcomesHidden() bool {
-	return slices.ContainsFunc(c.waits, func(w *wait) bool {
+	return c.lostTrack || slices.ContainsFunc(c.waits, func(w *wait) bool {
 		j := w.jobs[0]
 		return j.Call.awaitsFunc() && j.state != running && c.mayBeHeld(w)
 	})

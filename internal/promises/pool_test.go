@@ -238,14 +238,16 @@ func (c *checker) checkFallbacksNeeded(events []event) {
 		if j.Call == batchCall {
 			j = j.items[0] // The others only fill the batch.
 		}
-		if j.state != queued {
+		// A reservation that is retried at once may come back into the queue within the moment.
+		mayComeBack := func(other *job) bool {
+			return other.node.pool == j.node.pool && other.state != done && len(other.Attempts) > 1 && other.Backoff == 0
+		}
+		if j.state != queued || slices.ContainsFunc(c.jobs, mayComeBack) {
 			continue
 		}
-		// A reservation that is retried at once may come back into the queue within the moment.
 		inLine := where(c.jobs, func(other *job) bool {
-			mayComeBack := other.Call == reserveCall && other.state == running && len(other.runs) < len(other.Attempts)
 			isBehind := other.node == j.node && j.precedes(other) && !other.urgent && !slices.Contains(starting, other)
-			return other.node.pool == j.node.pool && (other.state == queued && !isBehind || mayComeBack)
+			return other.node.pool == j.node.pool && other.state == queued && !isBehind
 		})
 		// The library forecasts from the costs of the first few jobs.
 		const sampled = 8
