@@ -2,6 +2,7 @@ package promises_test
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/policy"
@@ -13,6 +14,7 @@ import (
 // keyed by the index of a place.
 type rig struct {
 	*scheduler.Scheduler
+	places    []place // as Rebuild has left them
 	values    []value
 	limiters  []*policy.Limiter
 	endpoints map[int]endpoint
@@ -39,7 +41,7 @@ type value struct {
 func newRig(s *script) *rig {
 	r := &rig{
 		endpoints: map[int]endpoint{}, keyed: map[int]*scheduler.Keyed{}, nested: map[int]*scheduler.Nested{},
-		pools: map[int]*scheduler.Pool[int]{},
+		pools: map[int]*scheduler.Pool[int]{}, places: slices.Clone(s.Places),
 	}
 	for _, p := range s.Values {
 		r.values = append(r.values, newValue(p))
@@ -59,7 +61,7 @@ func newRig(s *script) *rig {
 
 	for i, p := range s.Places {
 		name := fmt.Sprint(i)
-		build := func([]string) (policy.Policy, error) { return policy.Chain(r.policies(p)...), nil }
+		build := func([]string) (policy.Policy, error) { return policy.Chain(r.policies(r.places[i])...), nil }
 		switch {
 		case i == 0:
 		case p.Pool:

@@ -90,7 +90,7 @@ func (d drawer) place() (p place) {
 	if len(earlier) > 0 {
 		p.Parent = upTo(d.t, len(earlier)-1)
 		// Only keys can be under keys.
-		if outer := earlier[p.Parent].Depth; outer > 0 || rarely(d.t, 3) {
+		if outer := earlier[p.Parent].Depth; outer > 0 || rarely(d.t, cmp.Or(d.keyRarity, 3)) {
 			p.Depth = outer + 1
 		}
 	}
@@ -208,6 +208,14 @@ func (d drawer) step() step {
 		st.Global = rarely(d.t, 4)
 	case addStep, removeStep:
 		st.Pick %= len(d.script.Members)
+	case rebuildStep:
+		st.Pick %= len(d.script.Places)
+		if d.script.Places[st.Pick].Depth != 1 {
+			return step{Kind: sleepStep}
+		}
+		for _, p := range d.script.Places[st.Pick].PerKey {
+			st.PerKey = append(st.PerKey, d.settings(p))
+		}
 	case setStep:
 		if len(d.script.Values) == 0 {
 			return step{Kind: sleepStep}

@@ -259,13 +259,24 @@ func (c *checker) checkNoNeedlessWaitForLoan() {
 	}
 }
 
+// borrowingSite returns where j, which w awaits, would start with a loan, and the meters that must agree. A pool's
+// job whose only lender runs on one of its ordinary members must be able to start there.
+func (c *checker) borrowingSite(j *job, w *wait) (*node, []*meter) {
+	lenderRunsOn := func(m *member) bool { return m.node == w.parent.site && !m.Fallback }
+	if slices.ContainsFunc(j.members(), lenderRunsOn) && len(c.waitsBehind(j)) == 1 && c.filled(j) == yes {
+		return w.parent.site, j.metersAt(w.parent.site)
+	}
+	return j.node, j.meters
+}
+
 // loanWouldStart reports whether j, which w awaits, is surely held only by slots that
 // are ready to be lent to it.
 func (c *checker) loanWouldStart(j *job, w *wait) bool {
 	var chain []*wait          // the longest that j needs
 	var cooldown time.Duration // likewise
 	surelyNeedsLoan := false
-	for _, m := range j.meters {
+	site, meters := c.borrowingSite(j, w)
+	for _, m := range meters {
 		room := m.admits(c.now, j)
 		if !m.isGate() {
 			if room != yes {
@@ -288,8 +299,8 @@ func (c *checker) loanWouldStart(j *job, w *wait) bool {
 		surelyNeedsLoan = surelyNeedsLoan || room == no
 	}
 	// A borrower waits for every other policy, even one that is saving up for another job.
-	saving := slices.ContainsFunc(c.jobs, func(other *job) bool { return c.maySaveFor(other, j.node) })
-	if !surelyNeedsLoan || saving || j.node.pathStopped(c.now) {
+	saving := slices.ContainsFunc(meters, func(m *meter) bool { return !m.isGate() && c.holdsUpSome(m) })
+	if !surelyNeedsLoan || saving || site.pathStopped(c.now) {
 		return false
 	}
 	unready := func(w *wait) bool { return c.now < w.resumed+cooldown || c.waitContextEnded(w) }

@@ -2,6 +2,7 @@ package promises_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -152,6 +153,12 @@ func (p *player) take(st *step) {
 	case setStep:
 		p.note(st, none, none)
 		require.NoError(p.t, p.values[st.Pick].set(*st.Spec))
+	case rebuildStep:
+		p.note(st, none, none)
+		p.places[st.Pick].PerKey = st.PerKey
+		if err := p.keyed[st.Pick].Rebuild(); !errors.Is(err, scheduler.ErrClosed) {
+			require.NoError(p.t, err)
+		}
 	case pauseStep, resumeStep:
 		p.pauseOrResume(st)
 	case shutdownStep:

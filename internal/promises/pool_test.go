@@ -212,15 +212,17 @@ func (c *checker) isDue(j *job, m *member) bool { return c.now >= j.queuedAt+m.A
 
 // pathClear reports whether nothing on the path from n holds up any job, or is saving for one.
 func (c *checker) pathClear(n *node) bool {
-	for _, m := range n.allMeters() {
-		held := func(j *job) bool {
-			return j.state == queued && slices.Contains(j.meters, m) && m.admits(c.now, j) != yes
-		}
-		if m.standsIn == nil && slices.ContainsFunc(c.jobs, held) {
-			return false
-		}
-	}
-	return !n.pathStopped(c.now)
+	policyHolds := func(m *meter) bool { return m.standsIn == nil && c.holdsUpSome(m) }
+	return !n.pathStopped(c.now) && !slices.ContainsFunc(n.allMeters(), policyHolds)
+}
+
+// holdsUpSome reports whether m may be refusing some queued job.
+func (c *checker) holdsUpSome(m *meter) bool {
+	atMember := func(at *member) bool { return slices.Contains(at.meters, m) }
+	return slices.ContainsFunc(c.jobs, func(j *job) bool {
+		mayPay := slices.Contains(j.meters, m) || slices.ContainsFunc(j.members(), atMember)
+		return j.state == queued && mayPay && m.admits(c.now, j) != yes
+	})
 }
 
 // checkFallbacksNeeded checks that no job which a fallback takes in this moment would surely have started

@@ -123,6 +123,7 @@ const (
 	closeStep    stepKind = "close"
 	addStep      stepKind = "add member"
 	removeStep   stepKind = "remove member"
+	rebuildStep  stepKind = "rebuild"
 	statsStep    stepKind = "stats"
 
 	// finishStep is never drawn. The player takes it after the script, once every job
@@ -134,7 +135,7 @@ const (
 // settle while no job runs, is skipped.
 type step struct {
 	Kind stepKind
-	// Pick chooses the job, value, member or endpoint to act on, modulo how many there are.
+	// Pick chooses the job, value, member or place to act on, modulo how many there are.
 	// That keeps a step valid when rapid drops the ones before it.
 	Pick int
 
@@ -143,6 +144,7 @@ type step struct {
 	Tokens bool          // whether to settle tokens instead of requests
 	Actual int64         // the cost to settle at
 	Spec   *spec         // the settings to set
+	PerKey []spec        // the policies to rebuild a set's keys with
 	Job    *jobSpec      // the job to submit
 	Wait   *waitSpec     // how to await
 }

@@ -1,5 +1,7 @@
 package promises_test
 
+import "slices"
+
 // This file applies the player's steps to the checker's records.
 
 func (c *checker) step(e event) {
@@ -21,6 +23,8 @@ func (c *checker) step(e event) {
 		c.seen[string(st.Kind)]++
 	case setStep:
 		c.values[st.Pick].set(c.now, *st.Spec)
+	case rebuildStep:
+		c.rebuild(st.Pick, st.PerKey)
 	case cancelStep:
 		if j := c.jobs[e.Job]; j.state == running {
 			j.funcCtx.cancelled = true
@@ -104,6 +108,22 @@ func (c *checker) submit(id int, spec *jobSpec, parent int) {
 func (c *checker) join(j *job) {
 	j.joinedIn = c.moment
 	c.move(j, queued)
+}
+
+// rebuild gives every key of a set new settings. Each keeps what it has spent, as after a setter.
+func (c *checker) rebuild(at int, perKey []spec) {
+	c.places[at].PerKey = perKey
+	for _, key := range c.find(at, []string{"a"}).parent.children {
+		for i, m := range key.meters[len(key.meters)-len(perKey):] {
+			m.set(c.now, perKey[i])
+			if len(key.queue) > 0 {
+				c.seen["key rebuilt while jobs wait"]++
+			}
+			if slices.ContainsFunc(m.runs, func(r *run) bool { return r.end == forever }) {
+				c.seen["key rebuilt while jobs run"]++
+			}
+		}
+	}
 }
 
 func (c *checker) settle(r *run, st *step) {

@@ -22,6 +22,7 @@ type theme struct {
 
 	pools       bool // whether to add a pool or two to the places
 	months      bool // whether every Windows has a calendar month
+	keyRarity   int  // one in so many places is a set of keys; 0 for the usual share
 	tokenRarity int  // one in so many policies meters tokens; 0 for the usual share
 
 	places        []int // how many, counting the scheduler
@@ -167,6 +168,12 @@ var themes = []*theme{
 		steps: reservationSteps, policies: append(times(2, windowsKind), allPolicies...), contexts: allContexts,
 		scale: smallScale, places: smallTree, runningLimits: noLimit, queueLimits: noLimit,
 		situations: []string{"started after a wait", "hopeless", "settled"},
+	},
+	{
+		name: "rebuilt keys", calls: append(times(2, reserveCall, itemCall), jobCalls...), keyRarity: 1,
+		steps: append(times(8, rebuildStep), reservationSteps...), policies: allPolicies, contexts: allContexts,
+		scale: smallScale, places: []int{2, 3}, runningLimits: noLimit, queueLimits: noLimit,
+		situations: []string{"key rebuilt while jobs wait", "key rebuilt while jobs run"},
 	},
 	{
 		name: "pools", calls: append(times(2, reserveCall), jobCalls...), pools: true, tokenRarity: 4,

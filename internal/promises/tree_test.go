@@ -28,6 +28,7 @@ type node struct {
 // A tree holds the nodes of a script. A Limiter is a node with no parent or children.
 type tree struct {
 	script   *script
+	places   []place // as Rebuild has left them
 	values   []*meter
 	root     *node
 	limiters []*node
@@ -41,7 +42,7 @@ type tree struct {
 }
 
 func newTree(s *script) *tree {
-	t := &tree{script: s}
+	t := &tree{script: s, places: slices.Clone(s.Places)}
 	for _, p := range s.Values {
 		t.values = append(t.values, newMeter(p))
 	}
@@ -78,7 +79,7 @@ func (t *tree) find(at int, keys []string) *node {
 	if at == 0 {
 		return t.root
 	}
-	p := t.script.Places[at]
+	p := t.places[at]
 	if p.Depth == 0 {
 		return t.child(t.find(p.Parent, nil), fmt.Sprint(at), p)
 	}
