@@ -50,10 +50,13 @@ func (j lendJob) site() *node {
 	return j.siteLocked()
 }
 
-func (j lendJob) ChooseStage(lenders iter.Seq[*admit.Stage]) {
-	if o := j.options; o != nil && o.pool != nil {
-		o.borrowsAt = j.lendingSiteLocked(lenders)
+func (j lendJob) ChooseStage(lenders iter.Seq[*admit.Stage]) (hasChoice bool) {
+	o := j.options
+	if o == nil || o.pool == nil {
+		return false
 	}
+	o.borrowsAt = j.lendingSiteLocked(lenders)
+	return true
 }
 
 func (j lendJob) KeyFamily(m *admit.Meter) *lend.Family {

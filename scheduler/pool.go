@@ -192,13 +192,16 @@ func (n *node) poolLocked() *pool {
 func (j *job) chooseMemberLocked() *member { return j.node.s.queues.Choose(j).Owner.(*member) }
 
 // lendingSiteLocked returns the member at whose gates a pool's waiting job is to borrow slots, or nil if there is no
-// member. That is the one which could start it soonest, and if possible one on which a lender runs. Any other
-// member may still start the job first.
+// member. That is one where a loan above the pool is all it needs. Failing that, it is the one which could start it
+// soonest, and if possible one on which a lender runs. Any other member may still start the job first.
 func (j *job) lendingSiteLocked(lenders iter.Seq[*admit.Stage]) (best *node) {
 	var bestAt quota.Instant
 	bestLends := false
 	stages := slices.Collect(lenders)
 	for m := range j.Pool().Members {
+		if !m.Fallback && j.needsOnlyLoanAboveLocked(m.Node, stages) {
+			return m.Owner.(*member).node
+		}
 		at, _ := j.node.s.queues.ReadyAt(j, m.Node, slices.Collect(m.Node.SlotMeters))
 		hasLender := slices.ContainsFunc(stages, func(s *admit.Stage) bool { return s.Passes(&m.Node.Stage) })
 		lends := hasLender && at != quota.Forever
@@ -207,4 +210,17 @@ func (j *job) lendingSiteLocked(lenders iter.Seq[*admit.Stage]) (best *node) {
 		}
 	}
 	return best
+}
+
+// needsOnlyLoanAboveLocked reports whether a member has room for the job, which lacks only slots that its lenders have above the pool.
+func (j *job) needsOnlyLoanAboveLocked(member *fairq.Node[*job], lenders []*admit.Stage) bool {
+	s := j.node.s
+	isReady := func(slotless []*admit.Meter) bool {
+		at, _ := s.queues.ReadyAt(j, member, slotless)
+		return at <= s.lock.Latest()
+	}
+	lendable := slices.DeleteFunc(slices.Collect(j.node.SlotMeters), func(m *admit.Meter) bool {
+		return !slices.ContainsFunc(lenders, func(lender *admit.Stage) bool { return lender.Has(m) })
+	})
+	return isReady(lendable) && (s.lending.Limit.Free() <= 0 || !isReady(nil))
 }

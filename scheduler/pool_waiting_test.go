@@ -132,3 +132,23 @@ func TestAwaitedChildLeavesACostlyJobItsPlaceAtAMember(t *testing.T) {
 		assert.Equal(t, []string{"spends", "costly", "child"}, r.order())
 	})
 }
+
+func TestChildBorrowsAboveThePoolForAMemberThatComesFree(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		api := r.Endpoint("api", policy.NewGate(3, 0))
+		pool := scheduler.NewPool[int](api, "keys")
+		pool.Add("first", 1, policy.NewGate(1, 0))
+		scheduler.Submit(r.ctx, pool, func(ctx context.Context) (time.Duration, error) {
+			scheduler.Submit(ctx, api, func(ctx context.Context) (time.Duration, error) {
+				time.Sleep(time.Second)
+				return scheduler.Do(ctx, pool, r.job("grandchild", 0))
+			})
+			return scheduler.Do(ctx, pool, r.job("in its parent's slot", time.Hour))
+		})
+		r.at(time.Minute)
+
+		pool.Add("second", 2, policy.NewGate(1, 0))
+		r.drain()
+		assert.Equal(t, seconds(60), r.started("grandchild"))
+	})
+}

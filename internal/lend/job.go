@@ -29,7 +29,7 @@ type Job interface {
 
 	// ChooseStage lets a queued job that could start at any of several stages choose the one at which to borrow, given
 	// those of its lenders. Stage returns that one until the job starts.
-	ChooseStage(lenders iter.Seq[*admit.Stage])
+	ChooseStage(lenders iter.Seq[*admit.Stage]) (hasChoice bool)
 
 	// The rest are for a queued job. These three ask the methods of [fairq.Tree] that have their names.
 	LacksSlot(m *admit.Meter) bool

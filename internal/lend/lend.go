@@ -14,7 +14,7 @@ type offer struct {
 
 // chooseStage settles at which gates the candidate needs slots, and gives back what it has borrowed at others.
 func (w *Wait) chooseStage(p *Party) {
-	p.job.ChooseStage(w.lendersStages)
+	w.pass.hasChoice = p.job.ChooseStage(w.lendersStages)
 	for sh := p.strayShare(); sh != nil; sh = p.strayShare() {
 		p.loseSlot(sh)
 	}
@@ -66,8 +66,19 @@ func (w *Wait) findSlotsFor(p *Party) {
 	switch {
 	case behindBorrowers:
 		w.endLoanIfArranger(p)
+		w.listenForOtherStages(offers)
 	case needsLoan:
 		p.borrow(w, offers)
+	}
+}
+
+// listenForOtherStages is for a candidate that has had to leave offers untaken. If another of its stages comes to have room, it
+// is refused at one of those gates, and should then borrow there.
+func (w *Wait) listenForOtherStages(untaken []offer) {
+	if w.pass.hasChoice {
+		for _, o := range untaken {
+			w.listenFor(&o.share.slot.gate.record().refused)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 type pass struct {
 	candidate *Party
 	lacking   []gate // where the candidate has to wait for a slot
+	hasChoice bool   // whether the candidate could start at other stages too
 
 	due     bool // the next pass comes before the lock is released
 	signals []*admit.Subscription
