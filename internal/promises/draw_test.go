@@ -209,19 +209,28 @@ func (d drawer) step() step {
 	case addStep, removeStep:
 		st.Pick %= len(d.script.Members)
 	case rebuildStep:
-		st.Pick %= len(d.script.Places)
-		if d.script.Places[st.Pick].Depth != 1 {
-			return step{Kind: sleepStep}
-		}
-		for _, p := range d.script.Places[st.Pick].PerKey {
-			st.PerKey = append(st.PerKey, d.settings(p))
-		}
+		return d.rebuild(st.Pick % len(d.script.Places))
 	case setStep:
 		if len(d.script.Values) == 0 {
 			return step{Kind: sleepStep}
 		}
 		st.Pick %= len(d.script.Values)
 		st.Spec = new(d.settings(d.script.Values[st.Pick]))
+	}
+	return st
+}
+
+// rebuild draws new settings for the keys at a place. The step is empty if the place is no Keyed, or if two
+// of its policies are of one kind, since the library then chooses which takes over from which.
+func (d drawer) rebuild(at int) step {
+	st := step{Kind: rebuildStep, Pick: at}
+	kinds := map[policyKind]bool{}
+	for _, p := range d.script.Places[at].PerKey {
+		kinds[p.Kind] = true
+		st.PerKey = append(st.PerKey, d.settings(p))
+	}
+	if d.script.Places[at].Depth != 1 || len(kinds) < len(st.PerKey) {
+		return step{Kind: sleepStep}
 	}
 	return st
 }

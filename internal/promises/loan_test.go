@@ -262,7 +262,7 @@ func (c *checker) checkNoNeedlessWaitForLoan() {
 // borrowingSite returns where j, which w awaits, would start with a loan, and the meters that must agree. A pool's
 // job whose only lender runs on one of its ordinary members must be able to start there.
 func (c *checker) borrowingSite(j *job, w *wait) (*node, []*meter) {
-	lenderRunsOn := func(m *member) bool { return m.node == w.parent.site && !m.Fallback }
+	lenderRunsOn := func(m *member) bool { return m.node == w.parent.site && !m.Fallback && m.couldTake(j) }
 	if slices.ContainsFunc(j.members(), lenderRunsOn) && len(c.waitsBehind(j)) == 1 && c.filled(j) == yes {
 		return w.parent.site, j.metersAt(w.parent.site)
 	}
