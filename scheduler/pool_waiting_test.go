@@ -152,3 +152,21 @@ func TestChildBorrowsAboveThePoolForAMemberThatComesFree(t *testing.T) {
 		assert.Equal(t, seconds(60), r.started("grandchild"))
 	})
 }
+
+func TestChildThatCameDuringPauseBorrowsAtItsParentsMember(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("first", 1, policy.NewGate(1, 0))
+		pool.Add("second", 2, policy.NewGate(1, 0))
+		r.submit(pool, "fills the first", time.Hour)
+		scheduler.Submit(r.ctx, pool, func(ctx context.Context) (time.Duration, error) {
+			r.Pause()
+			return scheduler.Do(ctx, pool, r.job("child", 0))
+		})
+		r.at(time.Minute)
+
+		r.Resume()
+		r.drain()
+		assert.Equal(t, seconds(60), r.started("child"))
+	})
+}

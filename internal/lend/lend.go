@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/quota"
 )
 
 // offer is a share through which a slot can be lent now.
@@ -15,6 +16,13 @@ type offer struct {
 // chooseStage settles at which gates the candidate needs slots, and gives back what it has borrowed at others.
 func (w *Wait) chooseStage(p *Party) {
 	w.pass.hasChoice = p.job.ChooseStage(w.lendersStages)
+	if w.pass.hasChoice {
+		// While the job is held until further notice, as by Pause, nothing shows which stage is best.
+		at, eased := p.job.ReadyAt(slices.Collect(p.job.Stage().SlotMeters))
+		if at == quota.Forever && eased != nil {
+			w.listenFor(eased)
+		}
+	}
 	for sh := p.strayShare(); sh != nil; sh = p.strayShare() {
 		p.loseSlot(sh)
 	}
