@@ -170,3 +170,20 @@ func TestChildThatCameDuringPauseBorrowsAtItsParentsMember(t *testing.T) {
 		assert.Equal(t, seconds(60), r.started("child"))
 	})
 }
+
+func TestMemberStopsSavingForAJobThatIsCancelled(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("small", 1, startWindow(2, time.Hour))
+		r.startOf(r.submit(pool, "spends half of the small", 0))
+		pool.Add("large", 2, startWindow(5, time.Hour))
+		r.startOf(r.submit(pool, "spends the large", 0, scheduler.Cost(5)))
+		r.submit(pool, "first", 0, scheduler.Cost(5))
+		savedFor := r.submit(pool, "saved for", 0, scheduler.Cost(2))
+		cheap := r.submit(pool, "cheap", 0)
+		r.at(time.Minute)
+
+		savedFor.Cancel()
+		assert.Equal(t, time.Minute, r.startOf(cheap))
+	})
+}

@@ -226,7 +226,10 @@ func (t *Tree[J]) Remove(j J) {
 	q := j.Node().queue
 	front, _ := q.jobs.Front()
 	q.remove(j)
-	if front == j {
+	switch {
+	case q.isOvertaken(): // a member, or a policy above, may have been saving up for j
+		t.RecheckPath(j.Node())
+	case front == j:
 		t.updateOffers(q, false)
 	}
 }
