@@ -187,3 +187,16 @@ func TestMemberStopsSavingForAJobThatIsCancelled(t *testing.T) {
 		assert.Equal(t, time.Minute, r.startOf(cheap))
 	})
 }
+
+func TestFallbackLeavesAFirstJobThatARollingWindowHasRoomForInTime(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("main", 1, startWindow(3, time.Minute))
+		pool.AddFallback("metered", 2, 15*time.Second)
+		r.submit(pool, "early", 0, scheduler.Cost(2))
+		r.at(50 * time.Second)
+		r.submit(pool, "late", 0)
+
+		assert.Equal(t, time.Minute, r.startOf(r.submit(pool, "waits", 0, scheduler.Cost(2))))
+	})
+}

@@ -107,9 +107,16 @@ func (t *Tree[J]) candidates(q *queue[J], polled J, tier int, now quota.Instant)
 	return func(yield func(J) bool) {
 		forecast := t.forecast(first, first.Pool().tiers[:tier], now)
 		patience := func(j J) time.Duration { return sample.After - now.Sub(j.Options().queuedSince) }
-		savedFor := slices.ContainsFunc(t.poll.busy, func(m busyMember[J]) bool { return m.job == first })
+		firstReadyAt, savedFor := t.poll.soonestFor(first)
+		// The forecast sees only totals, but a member's refusal says just when it has room for the first job.
+		startsWithin := func(d time.Duration) int {
+			if firstReadyAt <= now.Add(d) {
+				return max(forecast.StartsWithin(d), 1)
+			}
+			return forecast.StartsWithin(d)
+		}
 		hasNoOther := first == polled && !savedFor
-		if hasNoOther || patience(first) <= 0 || forecast.StartsWithin(patience(first)) == 0 {
+		if hasNoOther || patience(first) <= 0 || startsWithin(patience(first)) == 0 {
 			if !yield(first) {
 				return
 			}
@@ -123,7 +130,7 @@ func (t *Tree[J]) candidates(q *queue[J], polled J, tier int, now quota.Instant)
 				return
 			}
 		}
-		order.byTurn.From(forecast.StartsWithin(sample.After))(yield)
+		order.byTurn.From(startsWithin(sample.After))(yield)
 	}
 }
 

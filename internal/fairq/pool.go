@@ -128,6 +128,18 @@ func (p *poll[J]) refusalBy(n *Node[J]) *admit.Refusal {
 	return nil
 }
 
+// soonestFor returns the earliest time that is named by the members which are saving up for j.
+func (p *poll[J]) soonestFor(j J) (at quota.Instant, savedFor bool) {
+	at = quota.Forever
+	for _, m := range p.busy {
+		if m.job == j {
+			at = min(at, m.refusal.At)
+			savedFor = true
+		}
+	}
+	return at, savedFor
+}
+
 // askMember checks a job at a member, and leaves any refusal in the tree's denial.
 func (t *Tree[J]) askMember(j J, m *Member[J], now quota.Instant) (agrees bool) {
 	agrees = t.checkAt(j, m.Node, now)
