@@ -192,21 +192,26 @@ func (n *node) poolLocked() *pool {
 func (j *job) chooseMemberLocked() *member { return j.node.s.queues.Choose(j).Owner.(*member) }
 
 // lendingSiteLocked returns the member at whose gates a pool's waiting job is to borrow slots, or nil if there is no
-// member. That is one where a loan above the pool is all it needs. Failing that, it is the one which could start it
-// soonest, and if possible one on which a lender runs. Any other member may still start the job first.
+// member. Any other member may still start the job first. In order of preference, it is:
+//
+//   - one where a loan above the pool is all that the job needs;
+//   - that of its nearest lender, since one further up may be at work, or have lent its slot already;
+//   - the one that could start it soonest.
 func (j *job) lendingSiteLocked(lenders iter.Seq[*admit.Stage]) (best *node) {
 	var bestAt quota.Instant
-	bestLends := false
+	var bestDistance int
 	stages := slices.Collect(lenders)
 	for m := range j.Pool().Members {
 		if !m.Fallback && j.needsOnlyLoanAboveLocked(m.Node, stages) {
 			return m.Owner.(*member).node
 		}
 		at, _ := j.node.s.queues.ReadyAt(j, m.Node, slices.Collect(m.Node.SlotMeters))
-		hasLender := slices.ContainsFunc(stages, func(s *admit.Stage) bool { return s.Passes(&m.Node.Stage) })
-		lends := hasLender && at != quota.Forever
-		if best == nil || lends && !bestLends || lends == bestLends && at < bestAt {
-			best, bestAt, bestLends = m.Owner.(*member).node, at, lends
+		distance := slices.IndexFunc(stages, func(s *admit.Stage) bool { return s.Passes(&m.Node.Stage) })
+		if distance < 0 || at == quota.Forever {
+			distance = len(stages)
+		}
+		if best == nil || distance < bestDistance || distance == bestDistance && at < bestAt {
+			best, bestAt, bestDistance = m.Owner.(*member).node, at, distance
 		}
 	}
 	return best

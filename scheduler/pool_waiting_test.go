@@ -200,3 +200,19 @@ func TestFallbackLeavesAFirstJobThatARollingWindowHasRoomForInTime(t *testing.T)
 		assert.Equal(t, time.Minute, r.startOf(r.submit(pool, "waits", 0, scheduler.Cost(2))))
 	})
 }
+
+func TestChildBorrowsFromItsParentAndNotFromAnAncestorAtWork(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		pool := scheduler.NewPool[int](r.Scheduler, "keys")
+		pool.Add("first", 1, policy.NewGate(1, 0))
+		pool.Add("second", 2, policy.NewGate(1, 0))
+		scheduler.Submit(r.ctx, pool, func(ctx context.Context) (int, error) {
+			scheduler.Submit(ctx, pool, func(ctx context.Context) (time.Duration, error) {
+				return scheduler.Do(ctx, pool, r.job("grandchild", 0))
+			})
+			return 0, sleepIn(ctx, time.Hour)
+		})
+		r.drain()
+		assert.Equal(t, seconds(0), r.started("grandchild"))
+	})
+}

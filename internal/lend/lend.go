@@ -28,8 +28,17 @@ func (w *Wait) chooseStage(p *Party) {
 	}
 }
 
+// lendersStages yields the stages of the candidate's lenders, nearest first to its oldest blocked wait. If each of its waits went
+// by its own order, they could choose different stages, and take back each other's loans for ever.
 func (w *Wait) lendersStages(yield func(*admit.Stage) bool) {
-	for lender := range w.lendersOf(w.pass.candidate) {
+	oldest := w
+	for other := range w.pass.candidate.waiters {
+		if other.blocked {
+			oldest = other
+			break
+		}
+	}
+	for lender := range oldest.lendersOf(w.pass.candidate) {
 		if !yield(lender.job.Stage()) {
 			return
 		}
