@@ -19,6 +19,7 @@ type attempt struct {
 	ctx    *jobctx.Context[*job] // what the func is given: the job's own, unless it has a run timeout
 
 	hasPlace      bool // whether it has taken a place of its own under the running limit
+	hadTurn       bool // whether it started from the queue, and so counts against its share
 	admissionUsed bool // whether a reservation inside the job has used what the attempt was charged
 
 	// throttled is whether the latest report was a refusal. The worker reads it without the lock.
@@ -82,7 +83,8 @@ func (j *job) startLocked() *attempt {
 	a := s.running.spareLocked()
 	fairq.OpenAt(&a.permit, j, &site.Node)
 	fault := a.permit.Take(now)
-	if j.phase == queued { // Do and Reserve skip the queue if it is empty
+	a.hadTurn = j.phase == queued
+	if a.hadTurn { // Do and Reserve skip the queue if it is empty
 		s.queues.Served(j)
 		j.stopWaitingLocked()
 	}

@@ -47,6 +47,8 @@ func startBatchLocked(first *job) *attempt {
 	o.Options = fairq.NewOptions()
 	o.Request = first.options.Request // with any slots that the item has borrowed
 	o.Costs = slices.Clone(o.Costs)
+	o.Rank = first.options.Rank
+	o.Weight = first.options.Weight
 	o.SharesPlace = first.options.SharesPlace
 	o.runTimeout = first.options.runTimeout
 	o.asBatch = b
@@ -72,6 +74,10 @@ func startBatchLocked(first *job) *attempt {
 	b.call = b.batcher.newCall(items)
 	j.listenLocked(b)
 	b.attempt = j.startLocked()
+	if b.attempt != nil { // its share has been charged for the first item alone
+		b.attempt.hadTurn = true
+		s.queues.Corrected(j, first.options.Costs, o.Costs)
+	}
 	// Failing a job can let its parent take a slot, so it must not come between the batch's check and its charge.
 	for _, item := range ended {
 		item.giveUpLocked(item.Err())

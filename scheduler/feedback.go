@@ -23,8 +23,9 @@ func Observe(ctx context.Context, r quota.Report) {
 }
 
 // Settle states what the job whose context is ctx really cost in one unit. The
-// difference from its estimate is refunded or charged. It fails only for a negative
-// cost or an empty unit. Outside a running job, it does nothing.
+// difference from its estimate is refunded or charged, to its policies and to its share
+// (see [Weight]). It fails only for a negative cost or an empty unit. Outside a running
+// job, it does nothing.
 func Settle(ctx context.Context, unit string, n int64) error {
 	cost, err := newCost(unit, n)
 	if err == nil {
@@ -59,7 +60,11 @@ func withAttempt(ctx context.Context, f func(*attempt, quota.Instant)) {
 // settleLocked replaces the attempt's estimate in one unit with the real cost.
 func (a *attempt) settleLocked(now quota.Instant, cost quota.Cost) {
 	n := a.job.siteLocked()
+	before := a.permit.Costs()
 	a.permit.Settle(now, cost)
+	if a.hadTurn {
+		n.s.queues.Corrected(a.job, before, a.permit.Costs())
+	}
 	n.s.queues.Charged(&n.Node)
 }
 

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -25,6 +26,7 @@ const (
 	_ optionKind = iota
 	optPriority
 	optCost
+	optWeight
 	optQueueTimeout
 	optRunTimeout
 	optMaxWait
@@ -41,6 +43,28 @@ func Cost(n int64) JobOption { return CostIn(quota.Requests, n) }
 // CostIn is the job's cost in a unit that a [policy.InUnit] meters. It may be an
 // estimate, to be corrected with [Settle].
 func CostIn(unit string, n int64) JobOption { return JobOption{kind: optCost, unit: unit, n: n} }
+
+// Weight is the weight of the job's key or endpoint against its siblings. Siblings whose jobs have the same
+// priority share whatever their parent is short of, be it tokens, requests or a gate's slots, in proportion to
+// their weights. The default is 1, and w must be positive and finite.
+//
+// In a nested set it is the weight of each key that names the job's target, so a tenant has it whichever of its routes
+// the job goes to. Give a key's jobs the same weight. If they differ, each counts as its cost divided by its own.
+func Weight(w float64) JobOption { return JobOption{kind: optWeight, n: int64(math.Float64bits(w))} }
+
+// WeighsAt implements [fairq.Weighted].
+func (j *job) WeighsAt(at *fairq.Node[*job]) bool {
+	target := j.node
+	if target.parent != nil && target.parent.isBatchers() {
+		target = target.parent.parent
+	}
+	for n := range j.node.path {
+		if &n.Node == at {
+			return n == target || n.kind == keyNode || n.isBatchers()
+		}
+	}
+	return false
+}
 
 // QueueTimeout fails the job with [ErrQueueTimeout] if an attempt has waited for d
 // without starting, or sooner if it is sure to. 0 means no timeout.
@@ -115,6 +139,8 @@ func (o *jobOptions) apply(opt JobOption) (err error) {
 		o.Rank = fairq.RankOf(opt.n)
 	case optCost:
 		err = o.addCost(opt.unit, opt.n)
+	case optWeight:
+		o.Weight, err = weight(math.Float64frombits(uint64(opt.n)))
 	case optQueueTimeout:
 		o.queueTimeout, err = duration("QueueTimeout", opt.n)
 	case optRunTimeout:
@@ -137,6 +163,13 @@ func (o *jobOptions) addCost(unit string, n int64) error {
 	}
 	o.Costs = admit.WithCost(o.Costs, cost)
 	return err
+}
+
+func weight(w float64) (float64, error) {
+	if !(w > 0) || math.IsInf(w, 1) { // this form rejects NaN too
+		return 0, fmt.Errorf("a Weight of %v is invalid: it must be positive and finite", w)
+	}
+	return w, nil
 }
 
 func duration(name string, n int64) (time.Duration, error) {

@@ -165,7 +165,7 @@ func TestCostlyJobKeepsItsPlaceWhileItsOwnEndpointIsBusy(t *testing.T) {
 		r.submitN(200, api.Endpoint("light"), "light", 0)
 		r.at(time.Second)
 		heavy := r.submitN(2, api.Endpoint("heavy", policy.NewGate(1, 0)), "heavy", 250*time.Millisecond, scheduler.Cost(10))
-		assert.Less(t, r.startOf(heavy[1]), 4*time.Second)
+		assert.LessOrEqual(t, r.startOf(heavy[1]), 5*time.Second, "20 requests, at half of the rate")
 	})
 }
 

@@ -21,6 +21,10 @@ type Room struct {
 	// or 0 if it is unknown. Margin and Left are as in [quota.Usage].
 	Window            bool
 	Per, Margin, Left time.Duration
+
+	meter     *Meter
+	count     int64   // how much comes back in each Per
+	costRatio float64 // of the meter, if that is charged in Unit, and otherwise 1
 }
 
 // Rooms yields the room in each limit of the stage's own meters.
@@ -50,11 +54,18 @@ func roomInUsage(l Link, u quota.Usage) Room {
 		Slots:  !hasLimit,
 		Window: hasLimit && u.Refill != quota.RefillEvenly,
 		Per:    u.Limit.Per, Margin: u.Margin, Left: u.Left,
+		meter: l.Meter, count: u.Limit.Count, costRatio: l.Meter.costs.ratio(),
 	}
 }
 
 func roomInReading(l Link, r quota.Reading, now quota.Instant) (room Room, known bool) {
 	room = Room{Unit: cmp.Or(r.Unit, quota.Requests), Free: r.Remaining, Capacity: max(r.Limit, r.Remaining), Per: r.Window}
+	room.meter = l.Meter
+	room.count = room.Capacity
+	room.costRatio = 1
+	if quota.SameUnit(room.Unit, l.Unit()) {
+		room.costRatio = l.Meter.costs.ratio()
+	}
 	known = r.HasRemaining
 	if r.HasReset {
 		room.Window = true

@@ -27,6 +27,9 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 		}
 	}
 
+	if t.sharing {
+		t.noteBlock(q, hold, now)
+	}
 	q.blockedFor = j
 	q.fault = hold.Err
 	q.onGuess = isGuess(hold)

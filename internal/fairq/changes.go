@@ -41,9 +41,10 @@ func (t *Tree[J]) reviewPause(n *Node[J], now, until quota.Instant) {
 // NoteCosts must be called when a waiting job gains costs, so that a limit which is later lowered
 // below them can fail it. Push calls it.
 func (t *Tree[J]) NoteCosts(options *Options) {
-	if options == nil || options.Costs == nil {
+	if options == nil || options.Costs == nil && options.Weight == 0 {
 		return
 	}
+	t.sharing = true
 	for _, cost := range options.Costs {
 		t.highestCost = max(t.highestCost, cost.N)
 	}

@@ -1,5 +1,7 @@
 package fairq
 
+import "github.com/sluice/sluice/internal/admit"
+
 // This file has every way in which a job can be found free to start. The host must then charge it
 // at once, and call Served if it was in the tree.
 //
@@ -19,7 +21,11 @@ func (t *Tree[J]) Next() J {
 	var none J
 	for t.root.queue != nil && !t.root.queue.stopped() {
 		j := t.root.queue.best()
-		if j == none || t.host.FreePlaces(j) <= 0 {
+		if j == none {
+			break
+		}
+		if t.host.FreePlaces(j) <= 0 {
+			t.noteHold(t.root.queue, admit.Hold{Unit: admit.Starts, HasUnit: true})
 			break
 		}
 		now := t.lock.Latest()

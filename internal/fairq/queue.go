@@ -38,6 +38,7 @@ type queue[J Job[J]] struct {
 	order         *jobOrder[J]    // nil until it is needed
 
 	deadlines deadlines
+	shares    *sharing[J] // nil until it is needed
 }
 
 // Index implements [list.Element].
@@ -64,6 +65,9 @@ func (t *Tree[J]) queueOf(n *Node[J]) *queue[J] {
 	if n.parent != nil {
 		q.parent = t.queueOf(n.parent)
 		q.parent.children.Push(q)
+	}
+	if t.sharing {
+		t.openShares(q)
 	}
 	return q
 }
@@ -95,11 +99,17 @@ func (q *queue[J]) remove(j J) {
 // first returns the queue's own best job or else the child that offers a better one, and that
 // job's rank. With neither, the queue has nothing to offer.
 //
-// This is the one place where turns are decided.
+// This is the one place where the order of siblings is decided.
 func (q *queue[J]) first() (own J, child *queue[J], rank int64) {
 	var none J
 	own, rank = q.jobs.Front()
 	if q.offers.Len() == 0 {
+		return own, nil, rank
+	}
+	if l := q.node.ledger; l != nil {
+		if a := l.first(); a.child != nil {
+			return none, a.child, a.rank
+		}
 		return own, nil, rank
 	}
 	child, childRank := q.offers.Front()
@@ -139,6 +149,9 @@ func (q *queue[J]) offering() bool { return q.index != 0 }
 // the queues that are empty. If served is true, those queues have just had their turn.
 func (t *Tree[J]) updateOffers(q *queue[J], served bool) {
 	for q != nil {
+		if t.sharing {
+			t.updateOwnAccount(q)
+		}
 		if q.blocked() && q.blockedFor != q.best() {
 			t.unblock(q)
 		}
@@ -152,6 +165,9 @@ func (t *Tree[J]) updateOffers(q *queue[J], served bool) {
 		parent := q.parent
 		if parent != nil {
 			t.updateOffer(q, served)
+		}
+		if t.sharing {
+			t.updateShares(q, served)
 		}
 		if q.node.Waiting == 0 {
 			t.closeQueue(q)

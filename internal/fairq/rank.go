@@ -15,6 +15,8 @@ import (
 const (
 	urgentRanks = 1 << 50 // how many ranks are kept for it
 	firstUrgent = math.MaxInt64 - urgentRanks + 1
+
+	gateBits, ownBits = 15, 32 // see RankAt
 )
 
 // RankOf returns the rank of a priority. It takes the room for urgent ranks out of the middle of the
@@ -53,8 +55,6 @@ type Urgency struct {
 //
 // The gates count from the root because two jobs that meet in a queue share the gates from there up.
 func (u Urgency) RankAt(stage *admit.Stage) int64 {
-	const gateBits, ownBits = 15, 32
-
 	gates := int64(1<<gateBits - 1)
 	hasOtherSlots := true
 	for m := range stage.SlotMeters { // lowest first, so each gate shifts the earlier ones down
@@ -71,6 +71,14 @@ func (u Urgency) RankAt(stage *admit.Stage) int64 {
 	packed = packed<<1 | bit(hasOtherSlots)
 	packed = packed<<ownBits | (min(max(u.Rank, math.MinInt32), math.MaxInt32) - math.MinInt32)
 	return firstUrgent + packed
+}
+
+// ownRank returns the rank that a job would have if it were not urgent.
+func ownRank(rank int64) int64 {
+	if rank < firstUrgent {
+		return rank
+	}
+	return rank&(1<<ownBits-1) + math.MinInt32
 }
 
 func bit(set bool) int64 {

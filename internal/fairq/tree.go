@@ -36,6 +36,9 @@ type Options struct {
 	// Rank puts the job ahead of those with a lower one. Call [Tree.Requeue] after changing it.
 	Rank int64
 
+	// Weight, unless it is 0, is the job's weight against its siblings. The job must then be [Weighted].
+	Weight float64
+
 	// Arrival is the job's age, from [Tree.NextArrival]. It orders the job among those of its rank
 	// when the job goes back into a queue. A new job always joins at the back.
 	Arrival uint64
@@ -89,8 +92,15 @@ type Node[J Job[J]] struct {
 	admit.Stage
 
 	parent    *Node[J]
-	queue     *queue[J] // nil unless jobs wait here or below
+	queue     *queue[J]  // nil unless jobs wait here or below
+	ledger    *ledger[J] // nil while the siblings below it simply take turns
 	suspended bool
+	contested bool // whether siblings below it have competed, since the tree saw its first cost or weight
+
+	// These are what it owes in its parent's ledger while it has no queue; see idleAccount.
+	balanceEpoch uint16
+	balanceRate  float32
+	balanceEnds  float64
 }
 
 // Attach puts a new node under parent, which is nil for a root, and gives it its policy. The lock
@@ -148,6 +158,9 @@ type Tree[J Job[J]] struct {
 
 	resumed admit.Signal // raised when a node ceases to be suspended
 
+	sharing bool   // whether any job has had a cost or a weight
+	epoch   uint16 // the latest of any ledger
+
 	dispatchDue bool  // whether the host is about to be told to dispatch
 	subscribed  bool  // whether the tree hears of new settings
 	highestCost int64 // no waiting job states a higher cost
@@ -173,6 +186,7 @@ func (t *Tree[J]) NextArrival() uint64 {
 // it before Push returns.
 func (t *Tree[J]) Push(j J) {
 	n, options := j.Node(), j.Options()
+	t.NoteCosts(options)
 	q := t.queueOf(n)
 	for above := n; above != nil; above = above.parent {
 		above.Waiting++
@@ -191,7 +205,6 @@ func (t *Tree[J]) Push(j J) {
 	default:
 		q.jobs.Push(j, options.Rank, t.NextArrival())
 	}
-	t.NoteCosts(options)
 	if isPooled(options) {
 		options.queuedSince = t.lock.Now()
 		q.order.add(j)
@@ -236,6 +249,9 @@ func (t *Tree[J]) Remove(j J) {
 
 // Served takes out a job that has been charged. The queues on its path have had their turn.
 func (t *Tree[J]) Served(j J) {
+	if t.sharing {
+		t.chargeShares(j)
+	}
 	q := j.Node().queue
 	q.remove(j)
 	q.ownTurn = t.NextArrival()
@@ -248,6 +264,7 @@ func (t *Tree[J]) Served(j J) {
 // Suspend stops the jobs at and below n from starting, or lets them start again.
 func (t *Tree[J]) Suspend(n *Node[J], on bool) {
 	n.suspended = on
+	t.noteHold(n.queue, admit.Hold{})
 	if !on {
 		t.resumed.Raise(t.lock)
 	}

@@ -1,0 +1,219 @@
+package admit
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// Starts is the unit of whatever counts jobs and ignores their costs, as a gate does.
+const Starts = ""
+
+// Scarcity works out which unit a path is short of, from the jobs that have lately started on it.
+//
+// A unit's load is the time that its limits have needed for those jobs, and the unit with the greatest load is
+// the scarce one. There are two ways to know a load, and the longer counts:
+//
+//   - From a limit's rate: 5,000 tokens of 10,000 a second take half a second. This is known at once, even in the
+//     first burst of a window, before anything has refused.
+//   - From how long the unit has held jobs up. This covers what has no rate, such as a gate or a user's rule, and a
+//     limit that others spend too.
+//
+// Say that a gate needs 20 s to let through a minute's tokens. The gate is full, and refuses, at the start of every
+// minute. But its load is 20 s and that of the tokens is 60 s, so it is the tokens that are scarce.
+//
+// The zero Scarcity has seen no job, and takes Starts to be scarce.
+type Scarcity struct {
+	unit  string
+	units []unitHistory
+
+	starts    int64         // of all time
+	lastStart quota.Instant // if there has been one
+}
+
+// unitHistory is what recent jobs have asked of one unit. Its sums fade with each job that starts.
+type unitHistory struct {
+	unit string
+
+	costs sample // of the jobs that stated one
+	waits sample // in seconds, before each job that started while the unit's hold was the latest
+
+	// periods has the longest time to a reset that each of a server's quotas has shown, by capacity. It
+	// stands in for a window whose length the server does not state.
+	periods map[int64]time.Duration
+}
+
+// sample is some recent numbers.
+type sample struct{ count, sum, sumOfSquares float64 }
+
+func (s *sample) add(x float64) {
+	s.count++
+	s.sum += x
+	s.sumOfSquares += x * x
+}
+
+func (s *sample) fade(kept float64) {
+	s.count *= kept
+	s.sum *= kept
+	s.sumOfSquares *= kept
+}
+
+func (s *sample) mean() float64 {
+	if s.sum == 0 {
+		return 0
+	}
+	return s.sum / s.count
+}
+
+// unevenness is 1 if the numbers are equal. If one in every n outweighs the rest, it is about n.
+func (s *sample) unevenness() float64 {
+	if s.sum == 0 {
+		return 1
+	}
+	return s.sumOfSquares / s.sum / s.mean()
+}
+
+// Hold is what a path has had to wait for. The zero Hold is a wait for no unit, such as a pause.
+type Hold struct {
+	Unit    string
+	HasUnit bool
+}
+
+// Hold returns what a refusal makes its path wait for.
+func (r *Refusal) Hold(now quota.Instant) Hold {
+	switch {
+	case r.Meter == nil, r.Paused:
+		return Hold{}
+	case r.Meter.Kind.Tracks:
+		return Hold{r.Stage.mostSpentByTrackers(now), true}
+	case r.Meter.Kind.Flat, r.Meter.Kind.Holds && r.unit == nil:
+		return Hold{Starts, true}
+	}
+	return Hold{r.Unit(), true}
+}
+
+// mostSpentByTrackers returns the unit of the tracked quota that is nearest to its end, since a Tracker does not say
+// why it refuses. It keeps at most half of a quota in hand, so if all have more than that, it is pacing starts.
+func (s *Stage) mostSpentByTrackers(now quota.Instant) string {
+	unit, least := Starts, 0.5
+	for room := range s.Rooms(now) {
+		free := float64(room.Free) / float64(max(room.Capacity, 1))
+		if room.meter.Kind.Tracks && free <= least {
+			unit, least = room.Unit, free
+		}
+	}
+	return unit
+}
+
+// Costs returns what the work costs, as stated or as last settled. A later Settle does not change the slice.
+func (p *Permit) Costs() []quota.Cost { return p.claim.Costs }
+
+// Unit returns the scarce unit, as of the latest Review.
+func (s *Scarcity) Unit() string { return s.unit }
+
+// Price returns what a job costs in the scarce unit. One that states no cost there is taken to be like those that do.
+func (s *Scarcity) Price(costs []quota.Cost) float64 {
+	if s.unit == Starts {
+		return 1
+	}
+	claim := quota.Claim{Costs: costs}
+	if cost, stated := claim.CostIn(s.unit); stated {
+		return float64(cost)
+	}
+	return s.historyOf(s.unit).costs.mean()
+}
+
+// historyOf returns the history of a unit, which is valid until the next call.
+func (s *Scarcity) historyOf(unit string) *unitHistory {
+	for i := range s.units {
+		if quota.SameUnit(s.units[i].unit, unit) {
+			return &s.units[i]
+		}
+	}
+	s.units = append(s.units, unitHistory{unit: unit})
+	return &s.units[len(s.units)-1]
+}
+
+// Started adds a job. The time since the one before is put down to the latest hold on the path.
+func (s *Scarcity) Started(now quota.Instant, costs []quota.Cost, latest Hold) {
+	s.fade(latest)
+	if latest.HasUnit && s.starts > 0 {
+		s.historyOf(latest.Unit).waits.add(now.Sub(s.lastStart).Seconds())
+	}
+	s.starts++
+	s.lastStart = now
+	for _, cost := range costs {
+		s.historyOf(cost.Unit).costs.add(float64(cost.N))
+	}
+	if indexOfUnit(costs, quota.Requests) < 0 {
+		s.historyOf(quota.Requests).costs.add(1)
+	}
+}
+
+// fade makes way for one more job. The history must span many of the stretches in which jobs come, or each
+// stretch would look like a change. There are two kinds: the cheap jobs between two costly ones, and the jobs that
+// fill a gate all at once.
+func (s *Scarcity) fade(latest Hold) {
+	const stretches = 32
+
+	stretch := s.historyOf(s.unit).costs.unevenness()
+	if latest.HasUnit && latest.Unit == Starts {
+		stretch = max(stretch, s.historyOf(Starts).waits.unevenness())
+	}
+	kept := 1 - 1/(stretches*stretch)
+	for i := range s.units {
+		s.units[i].costs.fade(kept)
+		s.units[i].waits.fade(kept)
+	}
+}
+
+// Review chooses the scarce unit of the path from stage, and reports whether that has changed.
+//
+// A limit's rate counts only if the limit may run out: it must lack room for the jobs that wait, and for as many
+// again as have started. So a daily quota that has hardly been touched is not scarce, however fast it is going.
+func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
+	const forgotten = 1e-9 // of one job
+	s.units = slices.DeleteFunc(s.units, func(h unitHistory) bool { return h.costs.count+h.waits.count < forgotten })
+
+	scarce, greatest := s.unit, 0.0
+	consider := func(unit string, load float64) {
+		if load > greatest {
+			scarce, greatest = unit, load
+		}
+	}
+	for _, h := range s.units {
+		consider(h.unit, h.waits.sum)
+	}
+	jobsToCome := float64(stage.Waiting) + float64(s.starts)
+	for ; stage != nil; stage = stage.Parent {
+		for room := range stage.Rooms(now) {
+			if room.Slots {
+				continue
+			}
+			h := s.historyOf(room.Unit)
+			load := h.costs.sum * room.costRatio * h.secondsPerUnit(room)
+			// Cheap jobs go first, so those that wait cost more than the mean of those that have started.
+			costToCome := h.costs.mean() * h.costs.unevenness() * room.costRatio
+			if jobsToCome*costToCome > float64(room.Free) {
+				consider(h.unit, load)
+			}
+		}
+	}
+	changed = !quota.SameUnit(scarce, s.unit)
+	s.unit = scarce
+	return changed
+}
+
+// secondsPerUnit returns how long a limit takes to give back one of its unit, or 0 if that is unknown.
+func (h *unitHistory) secondsPerUnit(room Room) float64 {
+	const mostPeriods = 8 // a quota with no stated limit has a new capacity each time
+	if room.Per == 0 {
+		if h.periods == nil || len(h.periods) > mostPeriods {
+			h.periods = map[int64]time.Duration{}
+		}
+		h.periods[room.Capacity] = max(h.periods[room.Capacity], room.Left)
+	}
+	return cmp.Or(room.Per, h.periods[room.Capacity]).Seconds() / float64(max(room.count, 1))
+}
