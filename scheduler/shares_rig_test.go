@@ -80,14 +80,14 @@ func (tn *tenant) stop() {
 	tn.stopped = true
 }
 
-// tally is what each of some tenants had in a span of time.
-type tally struct {
+// portions is what each of some tenants had in a span of time.
+type portions struct {
 	each  []usage
 	total usage
 }
 
 // measure lets d pass, and returns what the tenants have had since they were last measured.
-func (r *rig) measure(d time.Duration, tenants ...*tenant) (had tally) {
+func (r *rig) measure(d time.Duration, tenants ...*tenant) (had portions) {
 	time.Sleep(d)
 	synctest.Wait()
 	for _, tn := range tenants {
@@ -101,14 +101,14 @@ func (r *rig) measure(d time.Duration, tenants ...*tenant) (had tally) {
 	return had
 }
 
-func (had tally) sharesTokens(t *testing.T, want ...float64) {
+func (had portions) sharesTokens(t *testing.T, want ...float64) {
 	t.Helper()
 	for i, share := range want {
 		assert.InDelta(t, share, had.each[i].tokens/had.total.tokens, twoPoints, "tokens of tenant %d in %v", i, had.each)
 	}
 }
 
-func (had tally) sharesStarts(t *testing.T, want ...float64) {
+func (had portions) sharesStarts(t *testing.T, want ...float64) {
 	t.Helper()
 	for i, share := range want {
 		assert.InDelta(t, share, had.each[i].starts/had.total.starts, twoPoints, "starts of tenant %d in %v", i, had.each)

@@ -41,6 +41,14 @@ type TargetStats struct {
 	Retried  uint64 `json:"retried"`
 	Refused  uint64 `json:"refused"`
 
+	// Weight is the [Weight] that the target's next job gives it, or else a running one. It is 0 if that is
+	// the default.
+	Weight float64 `json:"weight,omitempty"`
+
+	// Shares is the unit that the targets directly below are sharing, or "starts" if every job counts
+	// alike. It is empty while their jobs are so alike that they simply take turns.
+	Shares string `json:"shares,omitempty"`
+
 	// Policies is the state of the target's own policies.
 	Policies []quota.State `json:"policies,omitempty"`
 
@@ -162,6 +170,8 @@ func (t TargetStats) addRows(table *report.Table, path []string) {
 		Failed:      t.Failed,
 		Retried:     t.Retried,
 		Refused:     t.Refused,
+		Weight:      t.Weight,
+		Shares:      t.Shares,
 		Policies:    t.Policies,
 		Paused:      t.Paused,
 		PausedUntil: t.PausedUntil,

@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ type statsWalk struct {
 	treeWalk
 	maxKeys int
 	ages    map[*node]report.Ages // of the running jobs at and below each node
+	weights map[*node]float64     // that one of those jobs gives it
 }
 
 // statsRow is a node's stats without its estimate. An estimate depends on the node's
@@ -59,6 +61,9 @@ func (w *statsWalk) readLocked(n *node) *statsRow {
 	now := w.s.lock.Now()
 	row := &statsRow{stats: n.statsLocked(now), isSet: n.kind == setNode}
 	row.backlog = w.backlogLocked(n, now)
+	if weight := cmp.Or(n.NextWeight(), w.weights[n]); weight != 1 && n.parent != nil {
+		row.stats.Weight = weight
+	}
 
 	if row.isSet {
 		w.readKeysLocked(n, row)
@@ -132,6 +137,9 @@ func (n *node) statsLocked(now quota.Instant) TargetStats {
 	if n.PausedUntil() > now {
 		stats.PausedUntil = n.PausedUntil().Time()
 	}
+	if unit, shares := n.SharedUnit(); shares {
+		stats.Shares = cmp.Or(unit, "starts")
+	}
 	if len(n.Links()) > 0 {
 		stats.Policies = n.States(now)
 		report.Detach(stats.Policies, now.Time())
@@ -160,12 +168,13 @@ func (w *statsWalk) backlogLocked(n *node, now quota.Instant) *report.Backlog {
 	return report.NewBacklog(target)
 }
 
-// sampleAgesLocked notes how long the running jobs have run. If more jobs run than one hold
-// of the lock should visit, it takes an even sample of them.
+// sampleAgesLocked notes how long the running jobs have run, and their weights. If more jobs run than
+// one hold of the lock should visit, it takes an even sample of them.
 func (w *statsWalk) sampleAgesLocked() {
 	s := w.s
 	now := s.lock.Now()
 	w.ages = map[*node]report.Ages{}
+	w.weights = map[*node]float64{}
 	attempts := s.running.allLocked()
 	every := 1 + len(attempts)/stepsPerHold
 	for i := 0; i < len(attempts); i += every {
@@ -173,6 +182,9 @@ func (w *statsWalk) sampleAgesLocked() {
 		age := now.Sub(attempt.permit.Started())
 		for n := range attempt.job.siteLocked().path {
 			w.ages[n] = w.ages[n].With(age)
+		}
+		for n := range attempt.job.node.path {
+			w.weights[n] = n.WeightOf(attempt.job)
 		}
 	}
 }

@@ -8,7 +8,7 @@
 //   - A node has a queue for as long as jobs wait at it or below it.
 //   - A queue offers its parent one job: the best of its own and of those that its children offer.
 //     The best has the highest rank. Among equal ranks, the queue's own jobs and each of its
-//     children take turns.
+//     children are siblings, which get fair shares.
 //   - A queue is blocked while a policy of its node refuses the job that it would offer. It then
 //     offers nothing.
 //   - A node is suspended between its user's Pause and Resume. Its queue then offers nothing either.
@@ -27,6 +27,35 @@
 // A queue is unblocked when the time named by the refusal comes, when the policy reports a change,
 // or when a better job arrives. Nothing polls. The cost of each step is the depth of the tree, and
 // at most the logarithm of a queue's length.
+//
+// # Fair shares
+//
+// While the jobs of siblings have the same costs and weights, the siblings take turns: one that has
+// been served, or has just arrived, goes to the back. Once two differ, their parent opens a ledger,
+// which does fair queuing.
+//
+//   - The scarce unit is what the parent's path is short of: tokens, requests, or simply starts.
+//     [admit.Scarcity] works that out. A job's price is its cost in that unit.
+//   - A job's step is its price divided by its weight.
+//   - Each sibling has an account. The accounts that offer jobs of one rank are in a contest.
+//   - A contest has a clock, which counts service and not time. When it moves by 1, each account in
+//     the contest earns as many units as its weight.
+//   - An account's tag is what the clock will show when it has earned the price of its job.
+//
+// The lowest tag is next, and equal tags go in turn. Starting that job moves the clock to its tag.
+// Say that A's jobs cost 100 and B's 250. A's tags are 100, 200, 300 and so on, and B's 250, 500.
+// The order is A A B A A B A, and by 500 each has had 500.
+//
+// A sibling that arrives counts from the present clock, so it has banked nothing by being away. A
+// costly job's tag stands still while the clock moves, so it cannot starve. If a job turns out to
+// cost more or less, the difference is added to what its account owes, which moves the next tag.
+//
+// Kubernetes' queueset works in this way too, except that its clock runs with time at the rate of
+// the server. Here that rate is often unknown, so the clock is read off the jobs, as in Golestani's
+// self-clocked fair queuing. Two siblings that both wait then stay within one step of each, added
+// together, of their shares.
+//
+// Each level of the tree has its own ledger, and a job is charged in all those on its path.
 //
 // # Failing early
 //

@@ -19,8 +19,28 @@ func (n *Node[J]) head() J {
 	return none
 }
 
-// Backlog describes the jobs that wait at or below n, but none of the policies. It takes their costs from a sample of
-// the queue that is next to be served, since reading every job would hold the lock for as long as the queue is.
+// WeightOf returns the weight that a job at or below n gives it against its siblings.
+func (n *Node[J]) WeightOf(j J) float64 { return termsAt(j, n).weight }
+
+// NextWeight is WeightOf for the job that is next at or below n. It is 0 if there is none.
+func (n *Node[J]) NextWeight() float64 {
+	var none J
+	if j := n.head(); j != none {
+		return n.WeightOf(j)
+	}
+	return 0
+}
+
+// SharedUnit returns the unit that the siblings below n are sharing. shares is false if they simply take turns.
+func (n *Node[J]) SharedUnit() (unit string, shares bool) {
+	if n.ledger == nil || n.queue == nil {
+		return admit.Starts, false
+	}
+	return n.ledger.scarcity.Unit(), true
+}
+
+// Backlog describes the jobs that wait at or below n, but none of the policies. It takes their costs from a sample of its
+// own queue, or else of the next to be served, since reading every job would hold the lock for as long as the queue is.
 func (n *Node[J]) Backlog(now quota.Instant, sampleSize int) report.Target {
 	var none J
 	backlog := report.Target{Now: now.Time(), Queued: int(n.Waiting)}
@@ -30,6 +50,11 @@ func (n *Node[J]) Backlog(now quota.Instant, sampleSize int) report.Target {
 	}
 	if options := head.Options(); options != nil && options.Batch != nil {
 		backlog.BatchSize = options.Batch.Most
+	}
+	backlog.Weight = n.WeightOf(head)
+	backlog.SharedUnit, _ = n.SharedUnit()
+	if own := n.Front(); own != none {
+		head = own
 	}
 	sampled := 0
 	for j := range head.Node().queue.jobs.All {

@@ -1,6 +1,7 @@
 package fairq
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -67,10 +68,18 @@ func termsAt[J Job[J]](j J, n *Node[J]) terms {
 
 // differs reports whether two jobs might deserve different shares. The zero terms are those of a plain job.
 func (a terms) differs(b terms) bool {
-	if b.weight == 0 {
-		b.weight = 1
-	}
-	return a.weight != b.weight || !slices.Equal(a.costs, b.costs)
+	return a.weight != cmp.Or(b.weight, 1) || !sameCosts(a.costs, b.costs)
+}
+
+// sameCosts reports whether two jobs cost the same in every unit, however they state it.
+func sameCosts(a, b []quota.Cost) bool { return includes(a, b) && includes(b, a) }
+
+func includes(all, some []quota.Cost) bool {
+	claim := quota.Claim{Costs: all}
+	return !slices.ContainsFunc(some, func(cost quota.Cost) bool {
+		n, stated := claim.CostIn(cost.Unit)
+		return !stated || n != cost.N
+	})
 }
 
 // openShares is called when q has just been opened.
@@ -311,7 +320,7 @@ func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
 	if options != nil {
 		rank = ownRank(options.Rank)
 	}
-	if options != nil && options.Prepaid || slices.Equal(before, after) {
+	if options != nil && options.Prepaid || sameCosts(before, after) {
 		return
 	}
 	t.sharing = true

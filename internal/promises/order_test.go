@@ -1,6 +1,9 @@
 package promises_test
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // This file checks the order in which jobs start. A job that may jump the line, because
 // it can borrow a slot, has no place in that order.
@@ -49,14 +52,15 @@ type turn struct {
 	served   map[source]bool
 }
 
-// checkSiblingOrder checks, at n and below it, the promise that siblings go by priority
-// and then take turns.
+// checkSiblingOrder checks, at n and below it, the promise that siblings go by priority,
+// and then take turns if their jobs cost the same. shares_test.go checks other costs.
 func (c *checker) checkSiblingOrder(n *node, starts []*job) {
 	sources := []source{{n, true}}
 	for _, child := range n.children {
 		sources = append(sources, source{child, false})
 		c.checkSiblingOrder(child, starts)
 	}
+	takeTurns := len(starts) > 0 && c.costsAreEqual(source{node: n})
 	for _, waiting := range sources {
 		t := c.turnOf(waiting)
 		if t == nil {
@@ -69,12 +73,29 @@ func (c *checker) checkSiblingOrder(n *node, starts []*job) {
 			}
 			c.must(j.Priority >= t.priority, "job %d overtook a higher priority at %s", j.id, waiting.name)
 			c.seen["order among siblings"]++
-			if j.Priority == t.priority {
+			if j.Priority == t.priority && takeTurns {
+				c.seen["turns among siblings"]++
 				c.must(!t.served[sources[i]], "job %d took a second turn ahead of %s", j.id, waiting.name)
 				t.served[sources[i]] = true
 			}
 		}
 	}
+}
+
+// costsAreEqual reports whether all the jobs that s has ever had state the same costs, and
+// none of them can have settled.
+func (c *checker) costsAreEqual(s source) bool {
+	var first *job
+	for _, j := range c.jobs {
+		if !s.holds(j) {
+			continue
+		}
+		first = cmp.Or(first, j)
+		if j.requests() != first.requests() || j.Tokens != first.Tokens {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(c.script.Steps, func(st step) bool { return st.Kind == settleStep })
 }
 
 // turnOf returns the wait that s is in. It returns nil unless s is sure to have offered

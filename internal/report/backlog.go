@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -27,6 +28,12 @@ type Target struct {
 	// wait of one of them then does not depend on the costs of those behind it.
 	CostsInOrder bool
 
+	// Weight is the target's weight against its siblings. 0 means 1.
+	Weight float64
+
+	// SharedUnit is what its children share. If it is empty, they share starts.
+	SharedUnit string
+
 	// BatchSize is how many of the jobs start together, as one request. 0 means 1.
 	BatchSize int
 
@@ -51,6 +58,19 @@ type Target struct {
 
 	// PausedByUser is set while the target waits to be resumed.
 	PausedByUser bool
+
+	// The children of its backlog have queuedBelow of the jobs. extraCosts is what those state beyond 1 each, by unit.
+	queuedBelow int
+	extraCosts  []unitCost
+}
+
+type unitCost struct {
+	unit string
+	cost float64
+}
+
+func indexOfUnit(costs []unitCost, unit string) int {
+	return slices.IndexFunc(costs, func(c unitCost) bool { return quota.SameUnit(c.unit, unit) })
 }
 
 // Ages is how long some running jobs have run so far. The estimate learns the length of a
@@ -76,18 +96,20 @@ type Backlog struct {
 	parent *Backlog
 
 	// These describe the target and everything below it.
-	wait            time.Duration // the longest that any of their policies needs
-	awaitsResume    bool          // whether some job is in a target that the user has paused
-	waitingChildren int           // how many children have jobs, and so take turns
+	waitBelow    time.Duration // the longest that any policy below the target needs
+	awaitsResume bool          // whether some job is in a target that the user has paused
+	childWeights float64       // the sum of the weights of the children that have jobs
 }
 
 // NewBacklog returns the backlog of a target, with no children yet.
 func NewBacklog(target Target) *Backlog {
-	return &Backlog{
-		target:       target,
-		wait:         target.timeToAdmit(target.Queued),
-		awaitsResume: target.PausedByUser,
-	}
+	target.Weight = cmp.Or(target.Weight, 1)
+	return &Backlog{target: target, awaitsResume: target.PausedByUser}
+}
+
+// wait returns the longest that any policy at or below the target needs.
+func (b *Backlog) wait() time.Duration {
+	return max(b.waitBelow, b.target.timeToAdmit(b.target.Queued))
 }
 
 // AddChild puts child, which already has its own children, below b. b keeps no reference
@@ -97,9 +119,31 @@ func (b *Backlog) AddChild(child *Backlog) {
 	if child.target.Queued == 0 {
 		return
 	}
-	b.wait = max(b.wait, child.wait)
+	b.waitBelow = max(b.waitBelow, child.wait())
 	b.awaitsResume = b.awaitsResume || child.awaitsResume
-	b.waitingChildren++
+	b.childWeights += child.target.Weight
+	b.target.addCostsOf(&child.target)
+}
+
+// addCostsOf counts a child's jobs at their own costs, which may be far from those of t's sample.
+func (t *Target) addCostsOf(child *Target) {
+	t.queuedBelow += child.Queued
+	units := slices.Clone(child.extraCosts)
+	for _, costs := range child.Costs {
+		for _, cost := range costs {
+			if indexOfUnit(units, cost.Unit) < 0 {
+				units = append(units, unitCost{unit: cost.Unit})
+			}
+		}
+	}
+	for _, u := range units {
+		extra := (child.meanStatedCost(u.unit, child.Queued) - 1) * float64(child.Queued)
+		if i := indexOfUnit(t.extraCosts, u.unit); i >= 0 {
+			t.extraCosts[i].cost += extra
+		} else {
+			t.extraCosts = append(t.extraCosts, unitCost{u.unit, extra})
+		}
+	}
 }
 
 // SetParent puts b below parent without counting it there. It is for a second reading of
@@ -112,18 +156,28 @@ func (b *Backlog) Estimate() (wait time.Duration, known bool) {
 	if b.target.Queued == 0 || b.awaitsResume {
 		return 0, false
 	}
-	wait = b.wait
+	wait = b.wait()
 	// starts is how many jobs an ancestor must start, up to and including b's last.
-	starts := int64(b.target.Queued)
-	for above := b.parent; above != nil; above = above.parent {
+	starts := float64(b.target.Queued)
+	for below, above := b, b.parent; above != nil; below, above = above, above.parent {
 		if above.target.PausedByUser {
 			return 0, false
 		}
-		starts *= int64(max(above.waitingChildren, 1))
-		starts = min(starts, int64(above.target.Queued))
-		wait = max(wait, above.target.timeToAdmit(int(starts)))
+		starts = min(starts*above.startsPerStartOf(below), float64(above.target.Queued))
+		wait = max(wait, above.target.timeToAdmit(max(int(math.Round(starts)), 1)))
 	}
 	return min(wait, horizon), true
+}
+
+// startsPerStartOf returns how many jobs of the mean cost b's target has to pay for, for each job of one child.
+func (b *Backlog) startsPerStartOf(child *Backlog) float64 {
+	starts := max(b.childWeights/child.target.Weight, 1)
+	if unit := b.target.SharedUnit; unit != "" {
+		if mean := b.target.meanStatedCost(unit, b.target.Queued); mean > 0 {
+			starts *= child.target.meanStatedCost(unit, child.target.Queued) / mean
+		}
+	}
+	return starts
 }
 
 // timeToAdmit returns how long the target's own limits need to start a number of jobs.
@@ -180,9 +234,22 @@ func (t *Target) withLateRefunds(settled, stated float64, usage quota.Usage) flo
 	return settled + (stated-settled)*heldShare
 }
 
-// meanStatedCost returns the mean cost in unit of the first count jobs, by the sample. A job
+// meanStatedCost returns the mean cost in unit of the first count jobs at and below the target. A job
 // that states none in that unit counts as 1.
 func (t *Target) meanStatedCost(unit string, count int) float64 {
+	if t.queuedBelow == 0 {
+		return t.meanSampledCost(unit, count)
+	}
+	own := max(t.Queued-t.queuedBelow, 0)
+	total := float64(own)*t.meanSampledCost(unit, count) + float64(t.queuedBelow)
+	if i := indexOfUnit(t.extraCosts, unit); i >= 0 {
+		total += t.extraCosts[i].cost
+	}
+	return total / float64(own+t.queuedBelow)
+}
+
+// meanSampledCost is meanStatedCost for the target's own jobs.
+func (t *Target) meanSampledCost(unit string, count int) float64 {
 	sample := t.Costs
 	if t.CostsInOrder {
 		sample = sample[:min(count, len(sample))]

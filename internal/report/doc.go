@@ -14,7 +14,7 @@
 // the only one, and the longest answer is the estimate.
 //
 // The first step looks at one target's own policies. The jobs cost their number times
-// their mean cost, which comes from a sample of the queue. Whatever a limit cannot pay
+// their mean cost, which comes from a sample of each queue. Whatever a limit cannot pay
 // at once must wait for it to refill, and [quota.Usage.TimeToAdmit] says how long that
 // takes. A quota that a server reports is taken to refill in full at each reset. A pause
 // lasts as long as it has left.
@@ -32,7 +32,9 @@
 // parent allows one job a second, and its two children have 10 and 100 jobs waiting. The
 // first child's last job is the 20th that the parent starts, so its estimate is 20
 // seconds. By the same sum the second child's would be the 200th, but the parent has
-// only 110 jobs, so its estimate is 110 seconds.
+// only 110 jobs, so its estimate is 110 seconds. Where the children share a unit by their
+// weights, the sum is in that unit: a child with a quarter of the weight and 1,000 tokens
+// waiting is done when the parent has spent 4,000.
 //
 // A pool's [Members] work side by side, so its backlog lasts until the jobs that they can start
 // add up to the queue. The items of a batcher are taken to go in full batches.

@@ -19,6 +19,8 @@ type Row struct {
 	Queued, Running                    int
 	Finished, Failed, Retried, Refused uint64
 
+	Weight      float64
+	Shares      string
 	Policies    []quota.State
 	Paused      bool
 	PausedUntil time.Time
@@ -97,7 +99,7 @@ func align(lines string) string {
 	return trimmed.String()
 }
 
-// addPolicies adds a line for each pause, limit, reading and fault of a target.
+// addPolicies adds a line for each pause, weight, limit, reading and fault of a target.
 func (t *Table) addPolicies(row *Row) {
 	target := pathText(row.Path)
 	add := func(policy, state string) { fmt.Fprintf(&t.policies, "%s\t%s\t%s\n", target, policy, state) }
@@ -106,6 +108,12 @@ func (t *Table) addPolicies(row *Row) {
 	}
 	if !row.PausedUntil.IsZero() {
 		add("pause", "ends in "+t.until(row.PausedUntil))
+	}
+	if row.Weight != 0 {
+		add("weight", strconv.FormatFloat(row.Weight, 'g', -1, 64))
+	}
+	if row.Shares != "" {
+		add("fair shares", "of "+nameText(row.Shares))
 	}
 	for _, p := range row.Policies {
 		kind := escape(p.Policy)
