@@ -83,6 +83,31 @@ func TestFirstBurstOfAWindowIsShared(t *testing.T) {
 	}
 }
 
+func TestFirstWindowIsSharedWhenQueuesAreShort(t *testing.T) {
+	for _, takes := range []time.Duration{0, 10 * time.Millisecond} {
+		above := func() policy.Policy { return policy.Chain(policy.NewGate(8, 0), tokenWindow(3e6)) }
+		onTenants(t, above, func(t *testing.T, r *rig, keys *scheduler.Keyed) {
+			small, big := smallAndBig(keys, takes)
+			small.jobs, big.jobs = 20, 20
+			r.join(big, small)
+			r.measure(59*time.Second, small, big).sharesTokens(t, 0.5)
+		})
+	}
+}
+
+func TestPauseSaysNothingOfWhatIsScarce(t *testing.T) {
+	above := func() policy.Policy { return policy.Chain(policy.NewGate(8, 0), tokenWindow(600_000)) }
+	onTenants(t, above, func(t *testing.T, r *rig, keys *scheduler.Keyed) {
+		small, big := smallAndBig(keys, 100*time.Millisecond)
+		r.join(big, small)
+		r.at(5 * time.Second) // the gate is what holds them now
+		r.Pause()
+		r.measure(time.Hour, small, big)
+		r.Resume()
+		r.measure(59*time.Second, small, big).sharesTokens(t, 0.5)
+	})
+}
+
 func TestSiblingsShareStartsWhenTokensArePlentiful(t *testing.T) {
 	for name, binding := range map[string]struct {
 		policy func() policy.Policy
@@ -156,9 +181,8 @@ func TestTwoLimitsThatBothBindAreBothUsed(t *testing.T) {
 				small, big := smallAndBig(keys, 100*time.Millisecond)
 				r.join(big, small)
 				had := r.measure(599*time.Second, small, big)
-				t.Log(had.total.starts/12000, had.total.tokens/6e6)
-				assert.Greater(t, had.total.starts, 0.9*20*600)
-				assert.Greater(t, had.total.tokens, 0.9*10_000*600)
+				assert.Greater(t, had.total.starts, 0.85*20*600)
+				assert.Greater(t, had.total.tokens, 0.97*10_000*600)
 			})
 		})
 	}

@@ -29,8 +29,8 @@ type Scarcity struct {
 	unit  string
 	units []unitHistory
 
-	starts    int64         // of all time
-	lastStart quota.Instant // if there has been one
+	starts                int64
+	firstStart, lastStart quota.Instant // if there has been one
 }
 
 // unitHistory is what recent jobs have asked of one unit. Its sums fade with each job that starts.
@@ -139,7 +139,9 @@ func (s *Scarcity) historyOf(unit string) *unitHistory {
 // Started adds a job. The time since the one before is put down to the latest hold on the path.
 func (s *Scarcity) Started(now quota.Instant, costs []quota.Cost, latest Hold) {
 	s.fade(latest)
-	if latest.HasUnit && s.starts > 0 {
+	if s.starts == 0 {
+		s.firstStart = now
+	} else if latest.HasUnit {
 		s.historyOf(latest.Unit).waits.add(now.Sub(s.lastStart).Seconds())
 	}
 	s.starts++
@@ -170,9 +172,6 @@ func (s *Scarcity) fade(latest Hold) {
 }
 
 // Review chooses the scarce unit of the path from stage, and reports whether that has changed.
-//
-// A limit's rate counts only if the limit may run out: it must lack room for the jobs that wait, and for as many
-// again as have started. So a daily quota that has hardly been touched is not scarce, however fast it is going.
 func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
 	const forgotten = 1e-9 // of one job
 	s.units = slices.DeleteFunc(s.units, func(h unitHistory) bool { return h.costs.count+h.waits.count < forgotten })
@@ -186,17 +185,14 @@ func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
 	for _, h := range s.units {
 		consider(h.unit, h.waits.sum)
 	}
-	jobsToCome := float64(stage.Waiting) + float64(s.starts)
-	for ; stage != nil; stage = stage.Parent {
-		for room := range stage.Rooms(now) {
+	for above := stage; above != nil; above = above.Parent {
+		for room := range above.Rooms(now) {
 			if room.Slots {
 				continue
 			}
 			h := s.historyOf(room.Unit)
 			load := h.costs.sum * room.costRatio * h.secondsPerUnit(room)
-			// Cheap jobs go first, so those that wait cost more than the mean of those that have started.
-			costToCome := h.costs.mean() * h.costs.unevenness() * room.costRatio
-			if jobsToCome*costToCome > float64(room.Free) {
+			if s.demand(&h.costs, stage.Waiting)*room.costRatio > float64(room.Free) {
 				consider(h.unit, load)
 			}
 		}
@@ -204,6 +200,24 @@ func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
 	changed = !quota.SameUnit(scarce, s.unit)
 	s.unit = scarce
 	return changed
+}
+
+// demand returns how much of a unit the coming jobs can be expected to want, given recent costs in it. A limit's rate
+// counts only if it lacks room for that. So a daily quota that has hardly been touched is not scarce, however fast it goes.
+func (s *Scarcity) demand(costs *sample, waiting int32) float64 {
+	// The pace so far is taken to last for the horizon. It says little until it has been kept for the shortest span,
+	// since the first jobs may be about to fill a gate.
+	const horizon, shortestSpan = time.Minute, time.Second
+
+	span := s.lastStart.Sub(s.firstStart)
+	atThisPace := float64(s.starts) * costs.mean() * horizon.Seconds() / max(span, shortestSpan).Seconds()
+	if span < shortestSpan {
+		return atThisPace
+	}
+	// Work that has gone on for long is likely to go on for as long again.
+	jobs := float64(waiting) + float64(s.starts)
+	// Cheap jobs go first, so those that wait cost more than the mean of those that have started.
+	return max(atThisPace, jobs*costs.mean()*costs.unevenness())
 }
 
 // secondsPerUnit returns how long a limit takes to give back one of its unit, or 0 if that is unknown.

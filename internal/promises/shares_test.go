@@ -158,6 +158,9 @@ func (s siblingSpec) slack() float64 {
 	return (largest + unsettled) / s.Weight
 }
 
+// untilScarce returns how much of a burst may be spent before the limit is known to be scarce.
+func (s *shareScript) untilScarce() float64 { return float64(s.Limit.Size) / 30 }
+
 // Over any time in which two siblings of one priority both wait, their service divided by their weights is the same,
 // apart from each one's slack at the start and at the end.
 func TestSharesStayWithinTheirBound(t *testing.T) {
@@ -172,7 +175,7 @@ func TestSharesStayWithinTheirBound(t *testing.T) {
 				}
 				if a.Priority == b.Priority {
 					// The outer test fails too, since rapid prints nothing if a race does not recur.
-					gap, bound := slices.Max(leads)-slices.Min(leads), 2*(a.slack()+b.slack())
+					gap, bound := slices.Max(leads)-slices.Min(leads), 2*(a.slack()+b.slack())+s.untilScarce()/min(a.Weight, b.Weight)
 					if !assert.LessOrEqual(t, gap, bound, "siblings %d and %d of %+v: %v", i, k, s, leads) {
 						rt.FailNow()
 					}

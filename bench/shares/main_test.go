@@ -1,0 +1,5 @@
+package main
+
+import "testing"
+
+func TestEveryRowMeetsItsTarget(t *testing.T) { compare(t, t.Output()) }
