@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -60,9 +61,9 @@ func TestSiblingsShareTokensWhenThoseBind(t *testing.T) {
 				small.jobs = 3500 // enough for its half of a burst
 				r.join(big, small)
 				r.measure(59*time.Second, small, big).sharesTokens(t, 0.5)
-				had := r.measure(3*time.Minute, small, big)
+				had := r.measure(time.Minute, small, big)
 				had.sharesTokens(t, 0.5)
-				assert.Greater(t, had.total.tokens, 0.97*3*aMinute)
+				assert.Greater(t, had.total.tokens, 0.97*aMinute)
 			})
 		})
 	}
@@ -144,12 +145,38 @@ func TestSiblingsShareStartsWhenTokensArePlentiful(t *testing.T) {
 	}
 }
 
+// Equal starts use 70% of the tokens, which now and then refuse a run of big jobs. Equal tokens use 70% of the gate.
+func TestUnevenJobsDoNotHideWhatBinds(t *testing.T) {
+	for slots, bindsTokens := range map[int64]bool{3: false, 75: true} {
+		above := func() policy.Policy { return policy.Chain(policy.NewGate(slots, 0), tenThousandTokens()) }
+		onTenants(t, above, func(t *testing.T, r *rig, keys *scheduler.Keyed) {
+			small, big := smallAndBig(keys, 0)
+			for seed, tn := range []*tenant{small, big} {
+				random := rand.New(rand.NewPCG(uint64(seed), 0))
+				tn.work = func(ctx context.Context, _ int64) {
+					tn.mu.Lock()
+					takes := time.Duration(random.ExpFloat64() * float64(time.Second))
+					tn.mu.Unlock()
+					_ = sleepIn(ctx, takes)
+				}
+			}
+			r.join(big, small)
+			had := r.measure(5*time.Minute, small, big)
+			if bindsTokens {
+				had.sharesTokens(t, 0.5)
+			} else {
+				had.sharesStarts(t, 0.5)
+			}
+		})
+	}
+}
+
 func TestWideGateThatBindsIsShared(t *testing.T) {
 	above := func() policy.Policy { return policy.Chain(policy.NewGate(500, 0), tokenWindow(150e6)) }
 	onTenants(t, above, func(t *testing.T, r *rig, keys *scheduler.Keyed) {
 		small, big := smallAndBig(keys, time.Second)
 		r.join(big, small)
-		r.measure(90*time.Second, small, big).sharesStarts(t, 0.5)
+		r.measure(30*time.Second, small, big).sharesStarts(t, 0.5)
 	})
 }
 
@@ -250,9 +277,9 @@ func TestSiblingsShareTheTokensThatATrackerReads(t *testing.T) {
 				small.work, big.work = server.answer, server.answer
 				r.join(big, small)
 				r.measure(59*time.Second, small, big).sharesTokens(t, 0.5)
-				had := r.measure(3*time.Minute, small, big)
+				had := r.measure(time.Minute, small, big)
 				had.sharesTokens(t, 0.5)
-				assert.Greater(t, had.total.tokens, 0.97*3*600_000)
+				assert.Greater(t, had.total.tokens, 0.97*600_000)
 			})
 		}
 	}

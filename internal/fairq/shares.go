@@ -32,6 +32,9 @@ const (
 
 	// ledgerLife is how long a ledger outlasts its node's queue, which may close between any two jobs.
 	ledgerLife = time.Second
+
+	// debtorLife is how long an idle node that owes its siblings is kept, before it is looked at again.
+	debtorLife = time.Minute
 )
 
 // sharing is the part of a queue that only fair shares need.
@@ -134,7 +137,7 @@ func (t *Tree[J]) closeShares(q *queue[J], served bool) {
 func (n *Node[J]) Recovery(now quota.Instant) time.Duration {
 	wait := n.Stage.Recovery(now)
 	if p := n.parent; p != nil && p.ledger != nil && p.queue != nil && p.ledger.idleAccount(n).owed > 0 {
-		return max(wait, ledgerLife)
+		return max(wait, debtorLife)
 	}
 	return wait
 }
@@ -247,9 +250,11 @@ func (n *Node[J]) accountOf(child *Node[J]) *account[J] {
 // chargeShares charges a job that is starting to each ledger on its path.
 func (t *Tree[J]) chargeShares(j J) {
 	var rank int64
+	var costs []quota.Cost
 	prepaid := false
 	if options := j.Options(); options != nil {
 		rank = options.Rank
+		costs = options.Costs
 		prepaid = options.Prepaid
 	}
 	var child *Node[J]
@@ -258,7 +263,6 @@ func (t *Tree[J]) chargeShares(j J) {
 		if l == nil {
 			continue
 		}
-		costs := termsAt(j, nil).costs
 		t.noteStart(n, costs)
 		a, price := n.accountOf(child), l.priceOf(costs)
 		l.charge(a, price, rank)

@@ -128,13 +128,14 @@ func (s *shareScript) play(t *testing.T) (spentBy [][]float64) {
 		for second := range shareSeconds {
 			sched.Pause()
 			for i, sibling := range s.Siblings {
-				if second == sibling.JoinsAt {
+				switch second {
+				case sibling.JoinsAt:
 					var ctx context.Context
 					ctx, leave[i] = context.WithCancel(t.Context())
 					for number := range shareSlots + 1 { // so that one always waits
 						submit(ctx, i, number)
 					}
-				} else if second == sibling.LeavesAt {
+				case sibling.LeavesAt:
 					leave[i]()
 				}
 			}
