@@ -27,6 +27,8 @@ type signTable [lastStatus + 1][]*compiledSign
 // for compiling the regular expressions.
 var builtinSignTable = sync.OnceValue(func() *signTable { return new(signTable).with(builtinSigns) })
 
+var credentialSignTable = sync.OnceValue(func() *signTable { return new(signTable).with(credentialSigns) })
+
 // with returns a copy of the table in which the given signs come first.
 func (t *signTable) with(signs []Sign) *signTable {
 	next := new(signTable)
@@ -86,7 +88,7 @@ func compileSign(s Sign) *compiledSign {
 		}
 	}
 	require(s.Name != "", "has no Name")
-	require(s.Meaning >= Refused && s.Meaning <= DoNotRetry, "has no Meaning, or an unknown one")
+	require(s.Meaning >= Refused && s.Meaning <= Rejected, "has no Meaning, or an unknown one")
 	require(s.Scope >= SameQuota && s.Scope <= EveryRoute, "has an unknown Scope")
 	require(s.Wait >= 0, "has a negative Wait")
 	require(len(s.Statuses)+len(s.Clues) > 0, "has neither Statuses nor Clues")

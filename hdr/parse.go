@@ -2,6 +2,7 @@ package hdr
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
@@ -93,11 +94,22 @@ func (p *Parser) Parse(status int, h http.Header, now time.Time) quota.Report {
 
 // ParseResponse is the package's [ParseResponse], with p's dialects and signs.
 func (p *Parser) ParseResponse(resp *http.Response, now time.Time) quota.Report {
-	r := response{status: resp.StatusCode, header: resp.Header, source: resp}
-	if resp.Request != nil && resp.Request.URL != nil {
-		r.path = resp.Request.URL.Path
-	}
+	r := responseOf(resp)
 	return p.parse(&r, now)
+}
+
+// Rejects reports whether a response turns away the request's credential, so that another
+// credential may fare better. It does if it shows a [Rejected] sign. If no sign says what is wrong,
+// it also does if it is a 401, a 402 other than for a declined payment, or a 400 that tells of an
+// empty balance or an invalid key. The body is read as by [ParseResponse].
+func (p *Parser) Rejects(resp *http.Response) bool {
+	r := responseOf(resp)
+	keys := slices.Collect(maps.Keys(r.header))
+	sign := p.withDefaults().signs.find(&r, keys)
+	if sign == nil || sign.Meaning == Retry || sign.Meaning == DoNotRetry {
+		sign = credentialSignTable().find(&r, keys)
+	}
+	return sign != nil && sign.Meaning == Rejected
 }
 
 // usualHeaders and usualQuotas are enough for nearly every response. Slices of these sizes

@@ -15,6 +15,14 @@ type response struct {
 	bodyIsWhole bool
 }
 
+func responseOf(resp *http.Response) response {
+	r := response{status: resp.StatusCode, header: resp.Header, source: resp}
+	if resp.Request != nil && resp.Request.URL != nil {
+		r.path = resp.Request.URL.Path
+	}
+	return r
+}
+
 // headerValues returns the entries of the headers that have one of names. It looks only among
 // clueKeys, which [nameIndex.scan] has picked out, so that no clue has to walk all the headers.
 // They are not a field of response, because that would move them to the heap.

@@ -69,8 +69,8 @@ const (
 	// Unavailable and Repeatable.
 	Overloaded
 
-	// Hopeless means that the request is not worth waiting for: it lacks money or permission, or
-	// a quota is spent for the day. It sets Final, and clears Throttled.
+	// Hopeless means that the request is not worth waiting for: it lacks permission, or is larger
+	// than any quota. It sets Final, and clears Throttled.
 	Hopeless
 
 	// Retry means that the server asks for the request again. It sets Repeatable, and
@@ -80,6 +80,10 @@ const (
 	// DoNotRetry means that the server asks not to get the request again. It sets Final. A
 	// refusal stays one, so other requests still keep to its wait.
 	DoNotRetry
+
+	// Rejected is Hopeless where the credential is at fault: it is invalid, it has no money, or its
+	// quota is spent for the day. The server did not act. See [Parser.Rejects].
+	Rejected
 )
 
 // Scope is whom a [Sign] concerns.
@@ -114,7 +118,7 @@ func (s *Sign) applyTo(r *quota.Report) {
 		r.Throttled = true
 		r.Unavailable = true
 		r.Repeatable = true
-	case Hopeless:
+	case Hopeless, Rejected:
 		r.Throttled = false
 		r.Final = true
 	case Retry:

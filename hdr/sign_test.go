@@ -24,6 +24,7 @@ func TestMeaningsAndScopes(t *testing.T) {
 		{hdr.Overloaded, hdr.SameQuota, overloaded, overloaded},
 		{hdr.Hopeless, hdr.SameQuota, hopeless, hopeless},
 		{hdr.Hopeless, hdr.EveryRoute, hopeless, hopeless},
+		{hdr.Rejected, hdr.SameQuota, hopeless, hopeless},
 		{hdr.Retry, hdr.SameQuota, "unavailable repeatable", "throttled repeatable"},
 		{hdr.DoNotRetry, hdr.SameQuota, "final", "throttled final"},
 	} {
@@ -107,7 +108,7 @@ func TestInvalidSignPanics(t *testing.T) {
 	}{
 		{hdr.Sign{Statuses: on409, Meaning: hdr.Refused}, `"" has no Name`},
 		{hdr.Sign{Name: "a", Statuses: on409}, `"a" has no Meaning, or an unknown one`},
-		{hdr.Sign{Name: "a", Statuses: on409, Meaning: hdr.DoNotRetry + 1}, `"a" has no Meaning, or an unknown one`},
+		{hdr.Sign{Name: "a", Statuses: on409, Meaning: hdr.Rejected + 1}, `"a" has no Meaning, or an unknown one`},
 		{hdr.Sign{Name: "a", Statuses: on409, Meaning: hdr.Refused, Scope: -1}, `"a" has an unknown Scope`},
 		{hdr.Sign{Name: "a", Statuses: on409, Meaning: hdr.Refused, Scope: hdr.EveryRoute + 1}, `"a" has an unknown Scope`},
 		{hdr.Sign{Name: "a", Statuses: on409, Meaning: hdr.Refused, Wait: -1}, `"a" has a negative Wait`},

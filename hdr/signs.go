@@ -38,7 +38,7 @@ const (
 var hopelessSigns = []Sign{
 	{
 		// These are the codes of OpenAI and its imitators, Anthropic, Moonshot and Zhipu (1113).
-		Name: "billing", Statuses: []int{403, 429}, Meaning: Hopeless,
+		Name: "billing", Statuses: []int{403, 429}, Meaning: Rejected,
 		Clues: []Clue{{Field: codes, Matches: "insufficient_quota|credit_balance|billing|spend_limit|organization_usage_limit|exceeded_current_quota|^1113$"}},
 	},
 	{
@@ -50,7 +50,7 @@ var hopelessSigns = []Sign{
 	{
 		// When a daily quota is spent, Google reports a rate limit with a delay of a few seconds,
 		// after which the quota is still spent. So only a delay of 100 s or more is believed.
-		Name: "google daily quota", Statuses: []int{403, 429}, Meaning: Hopeless,
+		Name: "google daily quota", Statuses: []int{403, 429}, Meaning: Rejected,
 		Clues: []Clue{
 			{
 				Field:   "error.errors.reason, error.details.violations.quotaId, error.details.metadata.quota_limit, error.message",
@@ -60,6 +60,28 @@ var hopelessSigns = []Sign{
 			{Header: "Retry-After", Absent: true},
 		},
 	},
+}
+
+// credentialSigns matter only to a client that has another credential, so only [Parser.Rejects] looks for them.
+var credentialSigns = []Sign{
+	{
+		// Anthropic and OpenAI report these as a bad request. The clue is narrow, because other APIs
+		// use a 400 to say that a customer of the caller's has no money.
+		Name: "billing in a 400", Statuses: []int{400}, Meaning: Rejected,
+		Clues: []Clue{{Field: "error.message, error.code", Matches: "^your credit balance is too low|reached your specified .*usage limits|^billing_hard_limit"}},
+	},
+	{
+		Name: "google invalid key", Statuses: []int{400}, Meaning: Rejected,
+		Clues: []Clue{{Field: "error.details.reason", Matches: "^API_KEY_(INVALID|EXPIRED)$"}},
+	},
+	{
+		// Stripe and its like answer 402 when they have tried a payment and it has failed. That is no
+		// fault of the credential, and the payment must not be tried with another.
+		Name: "payment declined", Statuses: []int{402}, Meaning: Hopeless,
+		Clues: []Clue{{Field: codes + ", errors.code", Matches: "card|declin"}},
+	},
+	{Name: "stripe request failed", Statuses: []int{402}, Meaning: Hopeless, Clues: []Clue{{Header: "Stripe-Version"}}},
+	{Name: "unauthorized or unpaid", Statuses: []int{401, 402}, Meaning: Rejected},
 }
 
 // noData shows that a GraphQL request did nothing. A request that returned some data may have acted.
@@ -213,7 +235,7 @@ var wordingSigns = []Sign{
 		Clues: []Clue{{Header: "X-RateLimit-Bucket"}, {Header: "X-RateLimit-Reset-After"}},
 	},
 	{
-		Name: "empty balance", Statuses: []int{429}, Meaning: Hopeless,
+		Name: "empty balance", Statuses: []int{429}, Meaning: Rejected,
 		Clues: []Clue{
 			{Header: "Retry-After, Retry-After-Ms", Absent: true},
 			{Field: reasons, Matches: "(insufficient|out of|not enough|no).(account |remaining )?(balance|credit|funds)|" +

@@ -168,9 +168,14 @@ func (p *pool) memberOfLocked(j *job) *member {
 // Pool implements [fairq.Job].
 func (j *job) Pool() *fairq.Pool[*job] { return &j.options.pool.Pool }
 
-// notePoolLocked gives a job that is about to wait at n the pool of that node, or none.
-func (j *job) notePoolLocked(n *node) {
-	if p := n.poolLocked(); p != nil {
+// notePoolLocked gives a job that is about to wait at n, the node of to, its pool. That is the choice of a Movable, or the
+// pool of that node, or none.
+func (j *job) notePoolLocked(n *node, to Target) {
+	p := n.poolLocked()
+	if m, ok := to.(*Movable); ok && m.choice != nil {
+		p = &m.choice.pool
+	}
+	if p != nil {
 		o := j.ensureOptionsLocked(n.s)
 		o.pool = p
 		o.QueuedAt = &n.Stage

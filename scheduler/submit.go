@@ -152,7 +152,7 @@ func (j *job) findNodeLocked(ctx context.Context, s *Scheduler, to Target) (*nod
 	}
 	n, err := to.nodeLocked(&j.ctx)
 	if err == nil {
-		j.notePoolLocked(n)
+		j.notePoolLocked(n, to)
 		err = j.ctx.Err()
 	}
 	if err == nil && !s.takesLocked(ctx, j) {

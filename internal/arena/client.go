@@ -39,7 +39,7 @@ func (c call) send(transport http.RoundTripper) bool {
 		ctx, cancel = context.WithTimeout(ctx, c.timeout)
 		defer cancel()
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://api.test"+c.path, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+Host+c.path, nil)
 	if err != nil {
 		panic(err) // the arena made up a bad path
 	}

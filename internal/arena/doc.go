@@ -22,7 +22,8 @@
 //
 // Losing a request costs no share, so a share means little unless nothing was lost.
 // [Quota] plays many worlds of [Algorithms], [MoreAlgorithms], [Conditions],
-// [RouteQuotas] or [ConcurrencyCaps], and sums them up.
+// [RouteQuotas] or [ConcurrencyCaps], and sums them up. [World.WithPool] spreads a world's
+// quota over several credentials, and [Pools] plays many of those.
 //
 // # Harm: is the client ever worse than none?
 //

@@ -63,12 +63,23 @@ func (r QuotaReport) String() string {
 // instances of the client share the batch. The worlds' seeds count up from seed+1, and
 // carry on from one kind to the next.
 func Quota(t *testing.T, client Client, kinds []Kind, tells Tells, clients int, seed uint64, runs int) QuotaReport {
+	return playKinds(t, client, kinds, seed, runs, func(seed uint64, kind Kind) World { return NewWorld(seed, kind, tells, clients) })
+}
+
+// Pools is [Quota] for one client, in worlds of [Algorithms] that have been through [World.WithPool].
+func Pools(t *testing.T, client Client, tells Tells, revokes bool, seed uint64, runs int) QuotaReport {
+	return playKinds(t, client, Algorithms, seed, runs, func(seed uint64, kind Kind) World {
+		return NewWorld(seed, kind, tells, 1).WithPool(revokes)
+	})
+}
+
+func playKinds(t *testing.T, client Client, kinds []Kind, seed uint64, runs int, newWorld func(uint64, Kind) World) QuotaReport {
 	var report QuotaReport
 	for _, kind := range kinds {
 		var results []Result
 		for range runs {
 			seed++
-			world := NewWorld(seed, kind, tells, clients)
+			world := newWorld(seed, kind)
 			results = append(results, Result{World: world, Score: world.Play(t, client)})
 		}
 		report.Kinds = append(report.Kinds, KindSummary{Name: kind.Name, Summary: summarize(results)})

@@ -21,6 +21,9 @@ func (w World) newServer() server {
 	if w.Window == 0 {
 		return &cappedServer{world: w, random: random}
 	}
+	if w.poolLimits != nil {
+		return w.newPoolServer()
+	}
 	s := &rateServer{world: w, random: random}
 	for _, limit := range w.limits() {
 		s.limiters = append(s.limiters, w.algorithm(limit, w.Window))

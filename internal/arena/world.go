@@ -53,6 +53,10 @@ type World struct {
 	path        func(item int) string
 	sequential  bool     // each client has one worker, so round trips slow even the ideal one
 	notes       []string // what the kind drew, for String
+
+	// WithPool sets these.
+	poolLimits []int // one for each credential
+	revokes    bool
 }
 
 // NewWorld returns the world of a seed. Unless its kind says otherwise, it has a limit of

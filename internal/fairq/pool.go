@@ -3,6 +3,7 @@ package fairq
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 type Pool[J Job[J]] struct {
 	// tiers has the ordinary members first, and then the fallbacks, in groups by how soon they help.
 	tiers [][]*Member[J]
+
+	// ExpectsMember means that another member is about to be added, so no job is hopeless.
+	ExpectsMember bool
 }
 
 // Member is one node of a pool.
@@ -191,6 +195,10 @@ func (t *Tree[J]) checkPool(j J, now quota.Instant) bool {
 		}
 		hopeful++
 	}
+	if j.Pool().ExpectsMember {
+		hopeful++
+		certain = admit.Refusal{}
+	}
 
 	switch {
 	case len(t.poll.agreed) > 0:
@@ -234,7 +242,7 @@ func (t *Tree[J]) Choose(j J) *Member[J] {
 	return m
 }
 
-// mostSpare returns the member that has room for the most jobs like j. Members with equal room take turns.
+// mostSpare returns the member that has room for the most jobs like j.
 func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	if len(members) == 1 {
 		return members[0]
@@ -242,11 +250,22 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	var most float64
 	for _, m := range members {
 		spare := m.Node.Spare(t.lock.Latest(), j.Options().Costs, &j.Node().Stage)
-		if best == nil || spare > most || spare == most && m.lastChosen < best.lastChosen {
+		if best == nil || spare > most || spare == most && t.winsTie(m, best) {
 			best, most = m, spare
 		}
 	}
 	return best
+}
+
+// winsTie compares members that have room for equally many jobs. Equal gates can hide a difference between quotas, so the
+// one with more requests left wins, if both have a known limit. Otherwise they take turns.
+func (t *Tree[J]) winsTie(m, other *Member[J]) bool {
+	now := t.lock.Latest()
+	left, otherLeft := m.Node.Free(now, quota.Requests), other.Node.Free(now, quota.Requests)
+	if left != otherLeft && max(left, otherLeft) < math.MaxInt64 {
+		return left > otherLeft
+	}
+	return m.lastChosen < other.lastChosen
 }
 
 // awaitMembers has a queue that is blocked for a pool's job woken when any busy member may have room. It returns
@@ -311,6 +330,13 @@ func (t *Tree[J]) MembersPaused(p *Pool[J], n *Node[J]) {
 	}
 	if until != quota.Forever {
 		t.reviewPause(n, t.lock.Now(), until)
+	}
+}
+
+// PoolSwapped must be called when a waiting job has exchanged its pool for another.
+func (t *Tree[J]) PoolSwapped(j J) {
+	if n := j.Node(); n.Front() == j || n.queue.hearsArrivals {
+		t.RecheckPath(n)
 	}
 }
 

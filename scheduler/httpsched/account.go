@@ -68,6 +68,7 @@ type account struct {
 	strayEvidence strayEvidence
 
 	shared *sharedAccount // nil outside a fleet
+	pool   *pool          // nil unless its credential is a pool's
 }
 
 // hasKnownLimit reports whether the account has lately shown a limit.

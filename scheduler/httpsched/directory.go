@@ -103,6 +103,9 @@ func (d *directory) record(r *requestState, o *outcome, reservation *scheduler.R
 	d.recogniseVendorLocked(r, o)
 	r.amendByVendor(o)
 	r.detectForbidden(o)
+	if r.pooled != nil {
+		r.pooled.pool.judgeLocked(r, o) // first, since the report may let the next request start
+	}
 	if o.isolatedByServer() {
 		o.report.Isolated = true
 		reservation.Observe(o.report)
@@ -120,8 +123,12 @@ func (d *directory) record(r *requestState, o *outcome, reservation *scheduler.R
 		d.noteServedLocked(r, o)
 	}
 
+	if r.pooled != nil {
+		r.pooled.pool.noteBucketsLocked(r)
+	}
+
 	report := o.report
-	if r.own.currentBucket().abandoned && !r.hasUserTarget() {
+	if r.unheld() && !r.hasUserTarget() {
 		// An abandoned bucket has no tracker. The account's tracker would take the report in
 		// its stead and hold back the other buckets, so it is told only of an isolated outcome.
 		report = quota.Report{Throttled: report.Throttled, Unavailable: report.Unavailable, Isolated: true}
@@ -148,6 +155,11 @@ func (d *directory) leave(r *requestState) {
 // accountOfLocked gives a request its plan, and returns the account that the plan puts it in.
 func (d *directory) accountOfLocked(r *requestState, c credentials) *account {
 	d.planLocked(r)
+	return d.plannedAccountLocked(r, c)
+}
+
+// plannedAccountLocked is accountOfLocked for a request that has its plan.
+func (d *directory) plannedAccountLocked(r *requestState, c credentials) *account {
 	if kind := r.plan.Kind; kind != nil && kind.Partition != "" {
 		c.partition = kind.Partition
 		c.owner = c.identity(fastHash)
@@ -185,6 +197,9 @@ func (d *directory) findScopesLocked(r *requestState, a *account) {
 	d.serial++
 	a.concurrent = a.concurrent || len(a.all.busy) > 0
 	a.notePlan(&r.plan)
+	if r.pooled != nil {
+		a.pool = r.pooled.pool
+	}
 	r.account = a
 	r.group = d.childScopeLocked(&a.all, r.hashes.group)
 	r.route = d.childScopeLocked(r.group, r.hashes.route)
@@ -238,13 +253,27 @@ func (d *directory) setBucketLocked(s *scope, b *bucket) {
 // keeps its place. Those with the same destination move in one call, which keeps them in order.
 func (d *directory) moveLocked(requests []*requestState) {
 	moves := map[address][]*scheduler.Movable{}
+	var lanes []*lane
 	for _, r := range requests {
-		if !r.hasUserTarget() {
+		switch {
+		case r.isStandIn():
+			lanes = append(lanes, r.pooled.lane)
+		case !r.hasUserTarget():
 			to := r.address()
 			moves[to] = append(moves[to], r.movable)
 		}
 	}
+	updateLanesLocked(lanes...)
 	for to, movables := range moves {
 		scheduler.Move(d.targets.at(to), movables...)
 	}
+}
+
+// after calls f, with the directory locked, when a time has passed.
+func (d *directory) after(wait time.Duration, f func()) {
+	time.AfterFunc(wait, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		f()
+	})
 }

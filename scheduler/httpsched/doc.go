@@ -7,7 +7,8 @@
 // Quotas are kept for each host and credential, and are split among routes as the server's
 // responses show. [WithKey], [WithRoute] and [ContextWithTarget] arrange them otherwise.
 // [ContextWith] gives a request a priority, a cost or a timeout. [WithFleet] shares the
-// quotas with other processes.
+// quotas with other processes. [WithCredentials] spreads a host's requests over several
+// credentials.
 //
 // GitHub, Discord and the LLM vendors document limits that their responses do not state.
 // The client recognises these vendors and keeps those limits too, unless it has
@@ -106,6 +107,19 @@
 // members put a request in the same bucket. So they give buckets the same ids
 // (fleetbucket.go), publish their assignments (fleetpublish.go), and adopt each other's
 // (fleetadopt.go).
+//
+// # Pools
+//
+// A pool is the credentials that [WithCredentials] gives one host. Its requests wait outside
+// any account, and enter one only when the scheduler has chosen it (pool.go).
+//
+//   - A lane is the waiting requests that belong in the same bucket, whichever credential
+//     they get. Usually that is one route (lane.go).
+//   - A stand-in is a request that is never sent. A lane has one in each account, which
+//     shows where the lane's requests would wait there.
+//   - The lead is the credential whose buckets decide which lanes share a queue.
+//   - A rejection is a response that turns a credential away, such as a 401. The credential
+//     is set aside for a rest, and is then on trial until it is served (standing.go).
 //
 // # Where to start reading
 //

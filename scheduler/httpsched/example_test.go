@@ -48,6 +48,25 @@ func ExampleNewClient() {
 	// Output: 200 attempt 2
 }
 
+func ExampleWithCredentials() {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer revoked" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, r.Header.Get("Authorization"))
+	}))
+	defer server.Close()
+
+	client := httpsched.NewClient(httpsched.WithCredentials(server.URL, "Authorization", "Bearer revoked", "Bearer east", "Bearer west"))
+	for range 3 {
+		show(context.Background(), client, server.URL)
+	}
+	// Output:
+	// 200 Bearer east
+	// 200 Bearer west
+	// 200 Bearer east
+}
+
 func ExampleContextWith() {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "report") }))
 	defer server.Close()

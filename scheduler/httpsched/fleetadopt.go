@@ -3,6 +3,7 @@ package httpsched
 import (
 	"context"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/scheduler/httpsched/internal/sharedmap"
@@ -19,14 +20,51 @@ const pollInterval = 2 * time.Second
 // readFleet fetches the entries that a request needs before it enters. The vendor comes first,
 // since its rules decide the account. The directory is not locked while Redis is called.
 func (d *directory) readFleet(ctx context.Context, r *requestState, c credentials) {
-	if vendorMap := d.vendorMapToRead(r); vendorMap != nil {
-		vendorMap.Refresh(ctx)
-		d.adoptVendors(r, vendorMap)
-	}
+	d.readVendors(ctx, r)
 	d.mu.Lock()
 	entries := d.accountOfLocked(r, c).shared.entries
 	d.mu.Unlock()
 	entries.Refresh(ctx)
+}
+
+// readFleet brings a new lane up to date with the entries of all its accounts, which are polled from then on. The lane's
+// first request does the reading, and any others wait for it.
+func (l *lane) readFleet(ctx context.Context) {
+	d := l.pool.directory
+	d.mu.Lock()
+	begun := l.fleetRead != nil
+	if !begun {
+		l.fleetRead = make(chan struct{})
+	}
+	d.mu.Unlock()
+	if begun {
+		select {
+		case <-l.fleetRead:
+		case <-ctx.Done():
+		}
+		return
+	}
+
+	defer close(l.fleetRead)
+	var reads sync.WaitGroup
+	for _, s := range l.standIns {
+		reads.Go(func() { s.account.shared.entries.Refresh(ctx) })
+	}
+	reads.Wait()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range l.standIns {
+		d.followFleetLocked(s)
+	}
+	updateLanesLocked(l)
+}
+
+// readVendors finds out what the fleet knows of a request's vendor.
+func (d *directory) readVendors(ctx context.Context, r *requestState) {
+	if vendorMap := d.vendorMapToRead(r); vendorMap != nil {
+		vendorMap.Refresh(ctx)
+		d.adoptVendors(r, vendorMap)
+	}
 }
 
 // vendorMapToRead returns the map that may name a request's vendor, or nil if there is no need to ask.

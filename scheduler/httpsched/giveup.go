@@ -156,10 +156,11 @@ func (r *requestState) closeBucket(o *outcome, within *scope) {
 	}
 }
 
-// failIfClosed fails a request whose bucket is closed. An attempt that is under way goes on.
+// failIfClosed fails a request whose bucket is closed. An attempt that is under way goes on. A pool's
+// request has other buckets to go to, so its lane decides.
 func (r *requestState) failIfClosed(now time.Time) {
 	b := r.own.currentBucket()
-	if now.Before(b.closedUntil) && !r.hasUserTarget() {
+	if now.Before(b.closedUntil) && !r.hasUserTarget() && r.pooled == nil {
 		r.movable.Cancel(b.closedErr)
 	}
 }

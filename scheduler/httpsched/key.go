@@ -24,6 +24,7 @@ type credentials struct {
 	req         *http.Request // where to look for secrets; nil if the user gave the key
 	jwtSubjects jwtCache
 	partition   string   // see vendors.Kind.Partition
+	pooled      string   // what identifies a credential of WithCredentials, or ""
 	owner       identity // by fastHash. It is worked out early, to keep that work outside the directory's lock
 }
 
@@ -50,6 +51,7 @@ func (c credentials) identity(hash func(string) uint64) identity {
 		}
 	}
 	add(c.partition)
+	add(c.pooled)
 	if c.req == nil {
 		add(c.Secret)
 		return id

@@ -29,6 +29,8 @@ type config struct {
 	patterns      patterns
 	noVendorRules bool
 	fleet         *fleet
+	credentials   []*credentialList // from WithCredentials, one for each host
+	trials        trials            // nil without that option
 
 	documented      []quota.Limit                 // from WithLimits
 	trackerSettings []func(*policy.Tracker) error // applied to each bucket's tracker

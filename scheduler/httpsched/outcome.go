@@ -38,6 +38,7 @@ type outcome struct {
 	date        time.Time // zero unless it has a valid Date header
 	cached      bool      // it came from a cache, so it says nothing of the server's present state
 	perResource bool      // it names its bucket as Discord does; see bucket.perResource
+	rejected    bool      // it turns away a pool's credential
 	tooCostly   bool      // a quota refused the request because it has some left, but too little
 
 	// These are set if there was none.
@@ -80,6 +81,13 @@ func (o *outcome) exhausted() bool {
 func (o *outcome) isolatedByServer() bool {
 	finalWithoutWait := o.report.Final && o.wait() == 0 && !o.exhausted()
 	return !o.good() && (o.report.Isolated || finalWithoutWait)
+}
+
+// suitsAnotherCredential reports whether the server turned the request away without acting, for a reason that no wait
+// will mend but another credential may: it rejected this one, or the request is larger than this one's whole quota.
+func (o *outcome) suitsAnotherCredential() bool {
+	byLimit := o.status == http.StatusTooManyRequests || o.status == http.StatusRequestEntityTooLarge && o.hasCounts()
+	return o.rejected || byLimit && o.report.Final && o.good()
 }
 
 // hadToQueue reports whether some policy held the attempt back.

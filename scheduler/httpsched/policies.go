@@ -20,17 +20,25 @@ const (
 // unansweredCap limits the requests that are waiting for their response's headers. A gate would
 // hold each slot until the body was closed. Long streams, or bodies that a caller forgot to
 // close, would then in the end stop a client whose user had asked for no gate.
-type unansweredCap struct{ capacity, used int64 }
+type unansweredCap struct {
+	capacity, used int64
+	onTrial        func() bool // nil, or whether the capacity is 1 for now
+}
 
 // markCounted is the Mark of a claim that is counted in unansweredCap.used.
 const markCounted = 1
 
 func newUnansweredCap(capacity int64) policy.Policy {
-	return policy.New(&unansweredCap{capacity: capacity}, policy.Traits{Name: "unanswered", Holds: true})
+	return (&unansweredCap{capacity: capacity}).policy()
+}
+
+func (u *unansweredCap) policy() policy.Policy {
+	return policy.New(u, policy.Traits{Name: "unanswered", Holds: true})
 }
 
 func (u *unansweredCap) Check(_ quota.Instant, c *quota.Claim) quota.Verdict {
-	if u.used < u.capacity || c.Slotless {
+	awaitsVerdict := u.used > 0 && u.onTrial != nil && u.onTrial()
+	if u.used < u.capacity && !awaitsVerdict || c.Slotless {
 		return quota.Verdict{}
 	}
 	return quota.Verdict{Answer: quota.NotYet, At: quota.Forever}

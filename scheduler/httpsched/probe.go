@@ -93,7 +93,7 @@ func (p *probes) end(route *scope) {
 func (a *account) worthProbing(route *scope, now time.Time) bool {
 	b := route.currentBucket()
 	switch {
-	case a.singleQuota, route.streak.count > 0, route.quarantined, b.abandoned:
+	case a.singleQuota, route.streak.count > 0, route.quarantined, b.abandoned, a.pool != nil && !route.mayProbe:
 		return false
 	case b.spent && b.streak.unavailable && !a.hasKnownLimit(now):
 		// The host seems to be down, but perhaps only some routes are. No quota is at stake, so a

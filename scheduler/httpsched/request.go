@@ -18,6 +18,7 @@ type requestState struct {
 	userTarget    scheduler.Target  // from ContextWithTarget, or nil
 	noVendorRules bool
 	hasDeadline   bool
+	pooled        *pooled // nil unless it has a pool's credentials, or is a stand-in
 
 	// These are set as it enters, and never change.
 	began           time.Time
@@ -52,12 +53,18 @@ func (r *requestState) address() address {
 	b := r.own.currentBucket()
 	a := address{account: r.account.label, bucket: b.key, pattern: r.pattern, kind: r.plan.Kind}
 	switch {
-	case b.abandoned:
+	case r.unheld():
 		a.bucket = untrackedKey
 	case b.perResource:
 		a.resource = r.hashes.resource
 	}
 	return a
+}
+
+// unheld reports whether the request goes without a tracker, because its bucket has been abandoned. In a pool, such a
+// bucket would always have room and take every request. So there it keeps its tracker while any other is worth waiting for.
+func (r *requestState) unheld() bool {
+	return r.own.currentBucket().abandoned && (r.pooled == nil || r.pooled.allAbandoned)
 }
 
 // routeBucket returns the bucket of the request's route. The request waits there, unless it

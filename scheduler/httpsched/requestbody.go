@@ -99,12 +99,12 @@ func (b *requestBody) text(length int64) string {
 	return text.String()
 }
 
-// bufferForAWS makes a short body repeatable if it comes from one of AWS's SDKs. They never set
-// GetBody, since they expect to do the retrying themselves.
-func (b *requestBody) bufferForAWS(req *http.Request) error {
+// buffer makes a short body repeatable in two cases. AWS's SDKs never set GetBody, since they expect
+// to do the retrying themselves. And a pooled request must not be lost to a credential that it did not pick.
+func (b *requestBody) buffer(req *http.Request, pooled bool) error {
 	short := req.ContentLength > 0 && req.ContentLength <= maxBuffered
 	onlyOnce := !b.empty && b.reopen == nil
-	if !onlyOnce || !short || req.Header.Get("Amz-Sdk-Invocation-Id") == "" {
+	if !onlyOnce || !short || !pooled && req.Header.Get("Amz-Sdk-Invocation-Id") == "" {
 		return nil
 	}
 	// One byte more lets the base transport see a body that is longer than it said.

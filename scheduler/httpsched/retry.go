@@ -182,6 +182,9 @@ func (r *requestState) backoff(o *outcome, timeLeft time.Duration) time.Duration
 // safeToRepeat reports whether a request may be sent again: nothing has ruled that out, and it
 // cannot make the server act twice.
 func safeToRepeat(req *http.Request, o *outcome) bool {
+	if o.suitsAnotherCredential() {
+		return true
+	}
 	if o.report.Final {
 		return false
 	}

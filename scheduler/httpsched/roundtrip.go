@@ -71,14 +71,17 @@ func (rt *roundTrip) hasUserPolicies() bool {
 func (rt *roundTrip) run(opts []scheduler.JobOption) (*http.Response, error) {
 	ctx, cancel := queueContext(rt.req.Context(), rt.state.expectedLatency, rt.state.sendBy)
 	defer cancel()
-	target := rt.state.movable
 	rt.readyAt = rt.state.began
 	var err error
-	rt.reservation, err = scheduler.Reserve(ctx, target, opts...)
+	rt.reservation, err = scheduler.Reserve(ctx, rt.state.movable, opts...)
 	if err == nil {
-		err = rt.body.bufferForAWS(rt.req) // only now, so that a long queue holds no copies of bodies
+		err = rt.body.buffer(rt.req, rt.state.pooled != nil) // only now, so that a long queue holds no copies of bodies
 	}
 	for err == nil {
+		if rt.state.pooled != nil && !rt.takeCredential() {
+			rt.reservation, err = rt.retry(ctx, 0)
+			continue
+		}
 		decision := rt.attempt()
 		if !decision.retry || !rt.mayRetry(ctx, decision.backoff) {
 			return rt.deliver()
@@ -93,9 +96,18 @@ func (rt *roundTrip) run(opts []scheduler.JobOption) (*http.Response, error) {
 			rt.reservation.StepBack()
 		}
 		rt.readyAt = time.Now().Add(decision.backoff)
-		rt.reservation, err = rt.reservation.Retry(ctx, target, decision.backoff)
+		rt.reservation, err = rt.retry(ctx, decision.backoff)
 	}
 	return rt.resultOfFailedWait(err)
+}
+
+// retry gives up the reservation, and waits for another.
+func (rt *roundTrip) retry(ctx context.Context, backoff time.Duration) (*scheduler.Reservation, error) {
+	r := &rt.state
+	if r.pooled != nil {
+		r.pooled.pool.rejoin(r)
+	}
+	return rt.reservation.Retry(ctx, r.movable, backoff)
 }
 
 // queueContext returns the context in which a request waits for its turn. The context ends
@@ -131,6 +143,8 @@ func (rt *roundTrip) attempt() retryDecision {
 	o.parsedAt = rt.reservation.Now()
 	if err == nil {
 		o.readResponse(&rt.transport.config, rt.resp)
+		mayBeRejected := rt.state.pooled != nil && !o.report.Throttled && (o.report.Final || o.status >= http.StatusBadRequest)
+		o.rejected = mayBeRejected && rt.transport.parser.Rejects(rt.resp)
 	} else {
 		o.readError(err)
 		if o.report.Final || rt.req.Context().Err() != nil {
@@ -138,6 +152,9 @@ func (rt *roundTrip) attempt() retryDecision {
 		}
 	}
 	decision := rt.transport.directory.record(&rt.state, o, rt.reservation)
+	if p := rt.state.pooled; p != nil {
+		decision = p.pool.amendDecision(&rt.state, o, decision)
+	}
 	rt.state.pendingWrites.flush(rt.req.Context())
 	return decision
 }
@@ -160,7 +177,11 @@ func (rt *roundTrip) send() error {
 		req.Body = body
 	}
 
-	resp, err := rt.transport.base.RoundTrip(req) //nolint:bodyclose // cleanUp closes it, unless the caller gets it
+	base := rt.transport.base
+	if p := rt.state.pooled; p != nil {
+		base = p.credential
+	}
+	resp, err := base.RoundTrip(req) //nolint:bodyclose // cleanUp closes it, unless the caller gets it
 	switch {
 	case err != nil && timeout > 0 && errors.Is(context.Cause(ctx), scheduler.ErrRunTimeout):
 		return scheduler.ErrRunTimeout
@@ -235,7 +256,8 @@ func (rt *roundTrip) resultOfFailedWait(err error) (*http.Response, error) {
 	_, limited := errors.AsType[*policy.LimitedError](err)
 	timedOut := errors.Is(err, context.DeadlineExceeded) && !limited
 	expired := rt.req.Context().Err() == nil && signatureExpired(err, rt.state.sendBy)
-	outOfTime := timedOut || expired || errors.Is(err, errGivenUp)
+	onlySetAside := limited && rt.state.pooled != nil && rt.state.pooled.allSetAside // so no quota's return would help
+	outOfTime := timedOut || expired || onlySetAside || errors.Is(err, errGivenUp)
 	switch {
 	case outOfTime && rt.lastResponse != nil:
 		setAge(rt.lastResponse, time.Since(rt.outcome.received))

@@ -26,6 +26,7 @@ type scope struct {
 	confirmed  bool      // there is evidence, and not just a guess, that its bucket is the right one
 	emptiedAt  time.Time // when one of its own responses last showed an empty quota
 	probedFrom *bucket   // while it is being probed, the bucket that it left
+	mayProbe   bool      // in a pool: a probe's request would not have to wait behind others
 	fullProbes int       // how often a probe has left an empty bucket and found a full quota
 }
 

@@ -19,6 +19,8 @@ import (
 //	  route    if the request matches a pattern: the policies of WithRoute
 //	  limit    for each of the vendor's limits that applies: one more level
 //
+// The requests of a pool wait apart, at http/pool/HOST/queue, and are charged at those levels when they start.
+//
 // Statistics and saved state know the levels by these names, so they must not change.
 //
 // A vendor's limit belongs to the whole account. It sits at the bottom all the same, so that
@@ -96,7 +98,8 @@ func (t *targets) at(a address) scheduler.Target {
 // accountPolicy makes the policy for all of an account's buckets together. Its tracker keeps the
 // documented limits, and learns the pace of a global limit, which no one bucket's tracker can see.
 func (c *config) accountPolicy(label string) (policy.Policy, error) {
-	ours := policy.Chain(policy.Boundary(), newUnansweredCap(maxUnansweredPerAccount), c.newTracker(), newSavedPause())
+	unanswered := &unansweredCap{capacity: maxUnansweredPerAccount, onTrial: c.trials.testFor(label)}
+	ours := policy.Chain(policy.Boundary(), unanswered.policy(), c.newTracker(), newSavedPause())
 	if c.fleet != nil {
 		ours = policy.Chain(ours, c.fleet.shareAccount(label, c.documented))
 	}

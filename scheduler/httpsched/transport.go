@@ -17,6 +17,7 @@ type Transport struct {
 	config
 	directory   *directory
 	jwtSubjects jwtCache
+	pools       []*pool
 }
 
 // NewClient returns a client whose transport is [NewTransport].
@@ -35,6 +36,9 @@ func NewTransport(opts ...Option) *Transport {
 		t.base = defaultBase()
 	}
 	t.directory = newDirectory(&t.config)
+	for _, list := range t.credentials {
+		t.pools = append(t.pools, newPool(t, list))
+	}
 	return t
 }
 
@@ -84,6 +88,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		jobOptions = slices.Concat(jobOptions, asked.jobOptions)
 	}
 	rt.describe(asked.target)
+	if p := t.poolFor(req); p != nil {
+		return rt.runInPool(p, jobOptions)
+	}
 	credentials := t.credentialsOf(req, rt.state.summary.Host)
 	if t.fleet != nil && asked.target == nil {
 		t.directory.readFleet(req.Context(), &rt.state, credentials)
@@ -91,6 +98,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.directory.enter(&rt.state, credentials)
 	defer t.directory.leave(&rt.state)
 	return rt.run(jobOptions)
+}
+
+// poolFor returns the pool whose credentials a request is to carry, or nil.
+func (t *Transport) poolFor(req *http.Request) *pool {
+	for _, p := range t.pools {
+		if p.site.covers(req) {
+			return p
+		}
+	}
+	return nil
 }
 
 // awaitRedirect holds a request that follows a redirect for as long as the redirect's

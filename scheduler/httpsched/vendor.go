@@ -84,8 +84,14 @@ func (d *directory) recogniseVendorLocked(r *requestState, o *outcome) {
 // replanLocked brings the plans of an account's requests up to date, and moves the requests to
 // match. A new plan may name a quota, such as a model's, which has an account of its own.
 func (d *directory) replanLocked(a *account) {
+	if a.pool != nil {
+		a.pool.replanLocked()
+	}
 	var changed []*requestState
 	for _, r := range a.all.requests() {
+		if r.isStandIn() {
+			continue
+		}
 		before := r.vendor
 		d.planLocked(r)
 		if r.vendor == before {
