@@ -26,24 +26,24 @@ func onChoices(t *testing.T, test func(t *testing.T, r choiceRig)) {
 	})
 }
 
-func (r choiceRig) candidate(key string) scheduler.Candidate {
-	return scheduler.Candidate{Target: r.keys.For(key), Value: key}
+func (r choiceRig) candidate(key string) scheduler.Candidate[string] {
+	return scheduler.Candidate[string]{Target: r.keys.For(key), Value: key}
 }
 
-func (r choiceRig) choice(keys ...string) *scheduler.Choice {
-	var candidates []scheduler.Candidate
+func (r choiceRig) choice(keys ...string) *scheduler.Choice[string] {
+	var candidates []scheduler.Candidate[string]
 	for _, key := range keys {
 		candidates = append(candidates, r.candidate(key))
 	}
-	c := scheduler.NewChoice(r.Scheduler)
+	c := scheduler.NewChoice[string](r.Scheduler)
 	c.Set(candidates...)
 	return c
 }
 
 // request makes a request in the background. The channel gets where and when it started, as "a@1m0s", or its error.
-func (r choiceRig) request(t *testing.T, c *scheduler.Choice) (*scheduler.Movable, chan string) {
+func (r choiceRig) request(t *testing.T, c *scheduler.Choice[string]) (*scheduler.Movable, chan string) {
 	m := scheduler.NewMovable(r.Endpoint("queue"))
-	m.Choose(c)
+	c.Add(m)
 	result := make(chan string, 1)
 	go func() {
 		held, err := scheduler.Reserve(t.Context(), m)
@@ -52,7 +52,7 @@ func (r choiceRig) request(t *testing.T, c *scheduler.Choice) (*scheduler.Movabl
 			return
 		}
 		held.Release()
-		result <- fmt.Sprintf("%v@%v", held.Chosen(), r.now())
+		result <- fmt.Sprintf("%v@%v", c.ChosenFor(held), r.now())
 	}()
 	synctest.Wait()
 	return m, result
@@ -82,9 +82,9 @@ func TestChoiceChangesWhileRequestsWait(t *testing.T) {
 
 		excluded := r.candidate("c")
 		excluded.Excluded = true
-		second.Choose(r.choice("d")) // it keeps its place
+		r.choice("d").Add(second) // it keeps its place
 		cancelled.Cancel(errors.New("cancelled"))
-		plain.Choose(nil)
+		plain.LeaveChoice()
 		r.at(time.Second)
 		c.Set(r.candidate("a"), excluded, r.candidate("b"))
 
@@ -92,7 +92,26 @@ func TestChoiceChangesWhileRequestsWait(t *testing.T) {
 		require.Equal(t, "d@1s", <-secondResult)
 		require.Equal(t, "cancelled", <-cancelledResult)
 		require.Equal(t, "a@1m0s", <-third)
-		require.Equal(t, "<nil>@1m0s", <-plainResult)
+		require.Equal(t, "@1m0s", <-plainResult)
+	})
+}
+
+func TestChoiceFailsRequestsThatNoPauseLetsStartInTime(t *testing.T) {
+	onChoices(t, func(t *testing.T, r choiceRig) {
+		c := r.choice("a")
+		reserve := func(opts ...scheduler.JobOption) (*scheduler.Reservation, error) {
+			m := scheduler.NewMovable(r.Endpoint("queue"))
+			c.Add(m)
+			return scheduler.Reserve(t.Context(), m, opts...)
+		}
+		held, err := reserve()
+		require.NoError(t, err)
+		defer held.Release()
+		r.request(t, c)
+		time.AfterFunc(time.Second, func() { held.Observe(quota.Report{Throttled: true, RetryAfter: time.Hour, HasRetryAfter: true}) })
+		_, err = reserve(scheduler.QueueTimeout(30 * time.Minute))
+		require.ErrorIs(t, err, scheduler.ErrQueueTimeout)
+		require.Equal(t, time.Second, r.now())
 	})
 }
 
@@ -115,11 +134,11 @@ func TestChoiceKeepsItsKeysUntilTheyAreReplaced(t *testing.T) {
 func TestChosenRequestMovesOnlyOnceItHasNoChoice(t *testing.T) {
 	onChoices(t, func(t *testing.T, r choiceRig) {
 		m := scheduler.NewMovable(r.Endpoint("queue"))
-		m.Choose(r.choice("a"))
+		r.choice("a").Add(m)
 		held, err := scheduler.Reserve(t.Context(), m)
 		require.NoError(t, err)
 		scheduler.Move(r.keys.For("b"), m)
-		m.Choose(nil)
+		m.LeaveChoice()
 		scheduler.Move(r.keys.For("c"), m)
 		held.Observe(quota.Report{})
 		held.Release()

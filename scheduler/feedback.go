@@ -81,7 +81,7 @@ func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
 	s.queues.Paused(&n.Node, now)
 	if o := a.job.options; o != nil && o.member != nil {
 		pool := o.member.pool
-		s.queues.MembersPaused(&pool.Pool, &pool.node.Node)
+		s.queues.MembersPaused(&pool.Pool, &pool.waitsAt.Node)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -18,7 +17,7 @@ type Movable struct {
 
 	// The scheduler's lock guards these.
 	to     Target
-	choice *Choice // set by Choose
+	choice *choice // nil unless it has been given to a Choice
 	job    *job    // the latest attempt, or nil
 	err    error   // set by Cancel
 
@@ -41,7 +40,7 @@ func (m *Movable) nodeLocked(ctx context.Context) (*node, error) {
 		}
 		to, choice := m.to, m.choice
 		n, err := to.nodeLocked(ctx)
-		// Finding a node may have released the lock, and let a Move or a Choose in.
+		// Finding a node may have released the lock, and let a Move or a change of choice in.
 		if err != nil || m.to == to && m.choice == choice && (choice == nil || choice.inUse) {
 			return n, cmp.Or(err, m.err)
 		}
@@ -115,7 +114,7 @@ func onCancelLocked(to Target, interrupt func(error)) error {
 // policies that they leave and charged to the ones that they join, whether or not those
 // have room; their answers go there. If to is a key that cannot be built, they all stay
 // where they are for this attempt. If it is a pool, those that are under way do, and so does
-// any request under way that has a [Choice].
+// any request under way that is in a [Choice].
 func Move(to Target, ms ...*Movable) {
 	s := to.scheduler()
 	for _, m := range ms {
@@ -187,173 +186,4 @@ func (j *job) moveRunningLocked(to *node) {
 func (j *job) repinLocked(to *node) {
 	j.moveToSiteLocked(to)
 	j.node = to
-}
-
-// Choice is the targets at any of which a request may start, such as one for each of several credentials. It does for a
-// transport what a [Pool] does for jobs, by the same rules, but its candidates are any targets and can be replaced. Any
-// number of requests may share one: see [Movable.Choose]. It is safe for concurrent use.
-type Choice struct {
-	s *Scheduler
-
-	// The scheduler's lock guards these.
-	pool    pool // of the members that have a node and are not excluded
-	members []*candidateMember
-	inUse   bool // a request may be waiting, so the members' nodes must be kept up to date
-}
-
-// Candidate is one target of a [Choice].
-type Candidate struct {
-	Target Target
-
-	// Value is what [Reservation.Chosen] returns for a request that starts there.
-	Value any
-
-	// Excluded means that it takes no requests for now. Its keys are not dropped meanwhile.
-	Excluded bool
-
-	// BackSoon means that the exclusion is about to end, so no request fails early for want of it.
-	BackSoon bool
-}
-
-// candidateMember is a candidate as a member of a pool. It keeps its node, if it has one, in the tree.
-type candidateMember struct {
-	member
-	Candidate
-	nodeOf Target // the target whose node it has. That of the candidate before it, until its own has been found
-}
-
-// NewChoice returns a choice with no candidates, for targets of the scheduler that parent belongs to.
-func NewChoice(parent Parent) *Choice { return &Choice{s: parent.scheduler()} }
-
-// Set replaces the candidates, also for the requests that are waiting. Each must be an endpoint or a key, and must not
-// be or lie above the target at which those wait. If one is a key that cannot be built, the requests that arrive fail.
-// Candidates with equal room take turns, beginning with the first.
-//
-// The candidates' keys stay in the scheduler until they are replaced, so call Set with none when the choice is no longer
-// needed.
-func (c *Choice) Set(candidates ...Candidate) {
-	members := make([]*candidateMember, len(candidates))
-	for i, candidate := range candidates {
-		must(candidate.Target != nil, "Set: a candidate has no target")
-		must(candidate.Target.scheduler() == c.s, "Set: a candidate belongs to another scheduler")
-		members[i] = &candidateMember{Candidate: candidate}
-	}
-	c.s.lock.Lock()
-	defer c.s.lock.UnlockOrCrash()
-	for i, old := range c.members {
-		if i < len(members) {
-			members[i].member = old.member // a copy, since requests under way still refer to the old one
-			members[i].nodeOf = old.nodeOf
-		} else if old.node != nil {
-			old.node.releaseLocked()
-		}
-	}
-	for _, m := range members {
-		m.Owner = &m.member
-		m.value = m.Value
-	}
-	c.members = members
-	if !c.inUse {
-		return // the first request builds the keys, on its own goroutine
-	}
-	_ = c.findNodesLocked(context.Background()) // the next request reports an error
-	c.fillPoolLocked()
-	c.s.queues.Reconsider()
-	c.s.workers.Dispatch()
-}
-
-// readyLocked makes the choice, which may be nil, ready for a request. It may release the lock meanwhile.
-func (c *Choice) readyLocked(ctx context.Context) error {
-	if c == nil || c.inUse && c.firstStaleLocked() == nil {
-		return nil
-	}
-	if err := c.findNodesLocked(ctx); err != nil {
-		return err
-	}
-	c.inUse = true
-	c.fillPoolLocked()
-	return nil
-}
-
-// firstStaleLocked returns a member that does not have the node of its candidate, or nil.
-func (c *Choice) firstStaleLocked() *candidateMember {
-	for _, m := range c.members {
-		if m.nodeOf != m.Target {
-			return m
-		}
-	}
-	return nil
-}
-
-// findNodesLocked gives each member the node of its candidate. Building a key releases the lock, and may let a Set in.
-func (c *Choice) findNodesLocked(ctx context.Context) error {
-	for m := c.firstStaleLocked(); m != nil; m = c.firstStaleLocked() {
-		n, err := m.Target.nodeLocked(ctx)
-		if err != nil {
-			return err
-		}
-		if !slices.Contains(c.members, m) {
-			continue
-		}
-		n.keepLocked()
-		if m.node != nil {
-			m.node.releaseLocked()
-		}
-		m.node = n
-		m.Node = &n.Node
-		m.nodeOf = m.Target
-	}
-	return nil
-}
-
-func (c *Choice) fillPoolLocked() {
-	c.pool.Pool = fairq.Pool[*job]{}
-	for _, m := range c.members {
-		if m.nodeOf == m.Target && !m.Excluded {
-			c.pool.Add(&m.Member)
-		}
-		if m.Excluded && m.BackSoon {
-			c.pool.ExpectsMember = true
-		}
-	}
-}
-
-// Choose makes m's target only the place where the request waits. It is charged, paused and counted at whichever
-// candidate of c has room for it first, which [Reservation.Chosen] then names. Requests that wait at one target keep
-// their order, and the first of them holds up the rest.
-//
-// A waiting request keeps its place if it goes from one choice to another. A nil c ends the choosing, so that [Move]
-// can correct where an attempt under way is charged.
-func (m *Movable) Choose(c *Choice) {
-	s := m.s
-	must(c == nil || c.s == s, "Choose: the choice belongs to another scheduler")
-	s.lock.Lock()
-	defer s.lock.UnlockOrCrash()
-	m.choice = c
-	if !m.queuedLocked() {
-		return
-	}
-	err := c.readyLocked(context.Background())
-	switch j := m.job; {
-	case m.choice != c, !m.queuedLocked(): // while a key was being built
-	case err != nil:
-		j.failLocked(err)
-	case c != nil && j.options.pool != nil:
-		j.options.pool = &c.pool
-		s.queues.PoolSwapped(j)
-	default:
-		m.requeueLocked(j.node)
-	}
-	s.workers.Dispatch()
-}
-
-// Chosen returns the Value of the [Candidate] at which the request started, or that of the member if its target was a
-// [Pool]. Otherwise it returns nil.
-func (r *Reservation) Chosen() any {
-	r.s.lock.Lock()
-	defer r.s.lock.UnlockOrCrash()
-	if m := r.own.options.member; m != nil {
-		return m.value
-	}
-	return nil
 }

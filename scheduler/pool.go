@@ -26,8 +26,10 @@ type Pool[V any] struct{ pool pool }
 // pool is the part of a Pool that does not depend on the type of its values.
 type pool struct {
 	fairq.Pool[*job]
-	node   node
+	node   node // a Choice has none
 	byName map[string]*member
+
+	waitsAt *node // where its jobs wait. For a Choice, that is where the latest does
 }
 
 // member is one member of a pool.
@@ -57,6 +59,7 @@ func NewPool[V any](parent Parent, name string) *Pool[V] {
 	must(above.childLocked(name) == nil, "NewPool %q: the name is taken", name)
 	_ = above.prepare(&p.pool.node, name, endpointNode, nil) // only a policy can make it fail
 	p.pool.node.ensureChildrenLocked().pool = &p.pool
+	p.pool.waitsAt = &p.pool.node
 	above.adoptLocked(&p.pool.node)
 	return p
 }
@@ -174,6 +177,7 @@ func (j *job) notePoolLocked(n *node, to Target) {
 	p := n.poolLocked()
 	if m, ok := to.(*Movable); ok && m.choice != nil {
 		p = &m.choice.pool
+		p.waitsAt = n
 	}
 	if p != nil {
 		o := j.ensureOptionsLocked(n.s)

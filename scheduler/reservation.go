@@ -81,9 +81,6 @@ func (r *Reservation) Finish(err error) {
 // errRetried is what policies hear of a request that ends in Retry, which is given no error.
 var errRetried = errors.New("the request failed, and is being retried")
 
-// releaseLocked is endLocked for a request that is to be retried.
-func (r *Reservation) releaseLocked(conclude func(*job)) { r.endLocked(errRetried, conclude) }
-
 // endLocked ends the request with err, unless it has been released. conclude must finish its own job.
 func (r *Reservation) endLocked(err error, conclude func(*job)) {
 	now := r.s.lock.Now()

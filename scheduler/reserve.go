@@ -86,7 +86,7 @@ func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duratio
 	next.own.pinned = &s.root.node
 	next.own.pinned.pinLocked()
 	defer next.own.unpinLocked()
-	r.releaseLocked(func(j *job) {
+	r.endLocked(errRetried, func(j *job) {
 		j.countRetryLocked(nil)
 		j.retireLocked(nil)
 	})

@@ -162,7 +162,7 @@ func TestSettleCorrectsShares(t *testing.T) {
 	for name, wrong := range map[string]*tenant{
 		"up":                  {tokens: 100, settles: 5000, takes: 10 * time.Millisecond, jobs: 100},
 		"down":                {tokens: 5000, settles: 100, takes: 10 * time.Millisecond},
-		"up late":             {tokens: 100, settles: 1000, takes: 5 * time.Second, jobs: 100},
+		"up late":             {tokens: 100, settles: 1000, takes: 5 * time.Second},
 		"down late":           {tokens: 5000, settles: 2000, takes: 5 * time.Second},
 		"up, one at a time":   {tokens: 100, settles: 5000, takes: 5 * time.Millisecond, jobs: 1},
 		"down, one at a time": {tokens: 5000, settles: 200, takes: 5 * time.Millisecond, jobs: 1},
@@ -173,9 +173,9 @@ func TestSettleCorrectsShares(t *testing.T) {
 				right := &tenant{to: keys.For("right"), tokens: 100}
 				tn := &tenant{to: keys.For("wrong"), tokens: wrong.tokens, settles: wrong.settles, takes: wrong.takes, jobs: wrong.jobs}
 				r.join(tn, right)
-				had := r.measure(6*time.Minute, tn, right)
+				had := r.measure(10*time.Minute, tn, right)
 				had.sharesTokens(t, 0.5)
-				assert.Greater(t, had.total.tokens, 0.97*3.6e6)
+				assert.Greater(t, had.total.tokens, 0.97*6e6)
 			})
 		})
 	}

@@ -24,7 +24,7 @@ type lane struct {
 	pool       *pool
 	key        laneKey
 	standIns   []*requestState // by the index of the credential
-	choice     *scheduler.Choice
+	choice     *scheduler.Choice[*requestState]
 	firstIndex int // of the credential that is the choice's first candidate, so that short-lived lanes take turns too
 
 	requests  map[*requestState]struct{}
@@ -32,7 +32,7 @@ type lane struct {
 
 	// These are what the scheduler has been told.
 	addresses  []address // by the index of the credential
-	candidates []scheduler.Candidate
+	candidates []scheduler.Candidate[*requestState]
 	queue      string
 	closedErr  error // unless it is nil, the requests fail with it
 
@@ -120,7 +120,7 @@ func (p *pool) placeLocked(requests ...*requestState) {
 		if l == nil {
 			l = p.newLaneLocked(key, r)
 		}
-		r.movable.Choose(l.choice)
+		l.choice.Add(r.movable)
 		if from != nil {
 			from.removeLocked(r)
 		}
@@ -150,8 +150,13 @@ func (p *pool) moveLocked(requests []*requestState) {
 func (p *pool) newLaneLocked(key laneKey, r *requestState) *lane {
 	n := len(p.credentials)
 	l := &lane{
-		pool: p, key: key, choice: scheduler.NewChoice(p.directory.targets.root), firstIndex: p.turn,
-		requests: map[*requestState]struct{}{}, addresses: make([]address, n), candidates: make([]scheduler.Candidate, n),
+		pool:       p,
+		key:        key,
+		choice:     scheduler.NewChoice[*requestState](p.directory.targets.root),
+		firstIndex: p.turn,
+		requests:   map[*requestState]struct{}{},
+		addresses:  make([]address, n),
+		candidates: make([]scheduler.Candidate[*requestState], n),
 	}
 	hashes := scopeHashes{host: r.hashes.host, group: key.group, route: key.route, url: key.url, resource: key.resource}
 	for _, c := range p.credentials {

@@ -42,8 +42,9 @@ type outcome struct {
 	tooCostly   bool      // a quota refused the request because it has some left, but too little
 
 	// These are set if there was none.
-	err    error
-	unsent bool // the request never left
+	err        error
+	contextErr error // that of the caller's context. err may be a cause of the caller's own, which does not match it
+	unsent     bool  // the request never left
 }
 
 // good reports whether the server dealt with the request, even if only to reject it.
@@ -97,7 +98,7 @@ func (o *outcome) hadToQueue() bool { return o.queuedFor >= noticeableWait }
 func (o *outcome) asError() error {
 	switch {
 	case o.err != nil:
-		return redactedError{o.err}
+		return redactedError{errors.Join(o.err, o.contextErr)}
 	case !o.good(), o.status >= http.StatusInternalServerError, o.status == http.StatusTooManyRequests:
 		return fmt.Errorf("the server answered %d", o.status)
 	}

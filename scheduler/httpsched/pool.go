@@ -133,7 +133,6 @@ func (rt *roundTrip) takeCredential() (mayLeave bool) {
 	state := r.pooled
 	p := state.pool
 	d := p.directory
-	chosen := rt.reservation.Chosen()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if r.hasUserTarget() {
@@ -141,10 +140,10 @@ func (rt *roundTrip) takeCredential() (mayLeave bool) {
 		return true
 	}
 
-	standIn := chosen.(*requestState)
+	standIn := state.lane.choice.ChosenFor(rt.reservation)
 	charged := standIn.own.currentBucket()
 	state.allAbandoned = standIn.pooled.allAbandoned
-	r.movable.Choose(nil)
+	r.movable.LeaveChoice()
 	state.lane.removeLocked(r)
 	p.enterAccountLocked(r, standIn.pooled.credential)
 	state.isProbe = r.route.probedFrom != nil

@@ -207,6 +207,23 @@ func TestAttemptTimeoutCountsFromAdmission(t *testing.T) {
 	})
 }
 
+// An AdaptiveGate must not take a caller's leaving for the server's failure.
+func TestCancellationWithACauseCountsAsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ended error
+		s := scheduler.New(scheduler.WithObserver(func(e scheduler.Event) { ended = e.Err }))
+		ctx, cancel := context.WithCancelCause(t.Context())
+		r := newRig(t, baseFunc(func(req *http.Request) (*http.Response, error) {
+			cancel(errors.New("the user has left"))
+			return nil, context.Cause(req.Context())
+		}), httpsched.WithScheduler(s))
+		_, err := r.try(ctx, api)
+		require.ErrorContains(t, err, "the user has left")
+		require.NoError(t, s.Shutdown(t.Context()))
+		assert.ErrorIs(t, ended, context.Canceled)
+	})
+}
+
 func TestCancelEndsABackoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, script(reply(502, "")))

@@ -147,7 +147,8 @@ func (rt *roundTrip) attempt() retryDecision {
 		o.rejected = mayBeRejected && rt.transport.parser.Rejects(rt.resp)
 	} else {
 		o.readError(err)
-		if o.report.Final || rt.req.Context().Err() != nil {
+		o.contextErr = rt.req.Context().Err()
+		if o.report.Final || o.contextErr != nil {
 			return noRetry // a bad request or a caller who has left says nothing of the server
 		}
 	}
