@@ -179,22 +179,33 @@ var themes = []*theme{
 		name: "pools", calls: append(times(2, reserveCall), jobCalls...), pools: true, tokenRarity: 4,
 		steps: slices.Concat(reservationSteps, memberSteps), policies: allPolicies, contexts: allContexts,
 		scale: smallScale, places: smallTree, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+		situations: []string{
+			"Submit started on a member", "Reserve started on a member", "started beside a paused member",
+			"started on a fallback", "fallback took a job ahead of time", "hopeless on every member",
+			"passed a job that its member could never take", "member added while jobs wait", "member removed while jobs wait",
+		},
 	},
 	{
 		name: "batchers", calls: append(times(5, itemCall), submitCall), tokenRarity: 2,
 		steps: append(times(8, submitStep), append(commonSteps, statsStep)...), policies: allPolicies, contexts: allContexts,
 		scale: smallScale, places: smallTree, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+		situations: []string{
+			"full batch", "batch cut short by a limit", "item left a running batch", "all left a batch",
+			"attempt falls short", "Batcher.Submit retried",
+		},
 	},
 	{
 		name: "batchers on pools", calls: append(times(3, itemCall), submitCall), pools: true, tokenRarity: 3,
 		steps: slices.Concat(commonSteps, memberSteps), policies: allPolicies, contexts: allContexts,
 		scale: smallScale, places: []int{1, 2}, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+		situations: []string{"batch started on a member", "started on a fallback"},
 	},
 	{
 		name: "awaited members and items", calls: []call{submitCall, itemCall, submitCall, doCall, itemCall}, pools: true,
 		steps:    slices.Concat(commonSteps, memberSteps, times(8, awaitStep, submitStep)),
 		policies: append(times(8, gateKind), allPolicies...), contexts: append(times(4, childContext), allContexts...),
 		scale: parentScale, places: smallTree, runningLimits: []int{0, 0, 0, 1, 2, 3}, queueLimits: noLimit,
+		situations: []string{"loan at a member", "loan from a batch", "loan to a batch"},
 	},
 	{
 		name: "everything", calls: slices.Concat(jobCalls, times(3, reserveCall), limiterCalls, []call{mapCall}),
