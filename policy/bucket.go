@@ -68,5 +68,9 @@ func (r *bucketRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) b
 
 func (r *bucketRule) State(now quota.Instant) quota.State {
 	full := r.bucket.Ready(now, r.bucket.Capacity())
-	return quota.State{Usage: []quota.Usage{r.bucket.Usage(now)}, Recovery: full.Sub(now)}
+	return quota.State{Usage: []quota.Usage{r.Usage(now, 0)}, Recovery: full.Sub(now)}
 }
+
+// Usages and Usage implement [admit.UsageReader].
+func (r *bucketRule) Usages() int                                { return 1 }
+func (r *bucketRule) Usage(now quota.Instant, _ int) quota.Usage { return r.bucket.Usage(now) }

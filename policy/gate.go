@@ -98,12 +98,21 @@ func (r *gateRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) boo
 }
 
 func (r *gateRule) State(now quota.Instant) quota.State {
+	state := quota.State{Usage: []quota.Usage{r.Usage(now, 0)}}
+	if n := len(r.cooling); n > 0 {
+		state.Recovery = r.cooling[n-1].Add(r.cooldown).Sub(now)
+	}
+	return state
+}
+
+// Usages and Usage implement [admit.UsageReader].
+func (r *gateRule) Usages() int { return 1 }
+
+func (r *gateRule) Usage(now quota.Instant, _ int) quota.Usage {
 	r.cool(now)
 	usage := quota.Usage{Capacity: r.slots, Used: r.running + int64(len(r.cooling)), Cooldown: r.cooldown}
-	var recovery time.Duration
-	if n := len(r.cooling); n > 0 {
+	if len(r.cooling) > 0 {
 		usage.Left = r.cooling[0].Add(r.cooldown).Sub(now)
-		recovery = r.cooling[n-1].Add(r.cooldown).Sub(now)
 	}
-	return quota.State{Usage: []quota.Usage{usage}, Recovery: recovery}
+	return usage
 }

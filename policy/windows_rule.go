@@ -189,14 +189,22 @@ func (r *windowsRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) 
 func (r *windowsRule) State(now quota.Instant) quota.State {
 	state := quota.State{Usage: make([]quota.Usage, len(r.windows))}
 	for i := range r.windows {
-		w := &r.windows[i]
-		if w.counter == nil {
-			state.Usage[i] = quota.Usage{Limit: w.limit, Capacity: w.limit.Count}
-			continue
+		state.Usage[i] = r.Usage(now, i)
+		if counter := r.windows[i].counter; counter != nil {
+			state.Recovery = max(state.Recovery, counter.Recovered(now).Sub(now))
 		}
-		r.followWall(w)
-		state.Usage[i] = w.counter.Usage(now)
-		state.Recovery = max(state.Recovery, w.counter.Recovered(now).Sub(now))
 	}
 	return state
+}
+
+// Usages and Usage implement [admit.UsageReader].
+func (r *windowsRule) Usages() int { return len(r.windows) }
+
+func (r *windowsRule) Usage(now quota.Instant, i int) quota.Usage {
+	w := &r.windows[i]
+	if w.counter == nil {
+		return quota.Usage{Limit: w.limit, Capacity: w.limit.Count}
+	}
+	r.followWall(w)
+	return w.counter.Usage(now)
 }

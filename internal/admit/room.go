@@ -27,24 +27,47 @@ type Room struct {
 	costRatio float64 // of the meter, if that is charged in Unit, and otherwise 1
 }
 
+// UsageReader is a rule whose State has no Readings, and whose Usage can be read without allocating. That matters
+// because a pool reads every member for each job.
+type UsageReader interface {
+	Usages() int
+	Usage(now quota.Instant, i int) quota.Usage
+}
+
 // Rooms yields the room in each limit of the stage's own meters.
 func (s *Stage) Rooms(now quota.Instant) iter.Seq[Room] {
 	return func(yield func(Room) bool) {
 		for _, l := range s.links {
-			state := l.Meter.Rule.State(now)
-			for _, u := range state.Usage {
-				if u.Limit != quota.Unlimited && !yield(roomInUsage(l, u)) {
-					return
-				}
-			}
-			for _, r := range state.Readings {
-				room, known := roomInReading(l, r, now)
-				if known && !yield(room) {
-					return
-				}
+			if !l.yieldRooms(now, yield) {
+				return
 			}
 		}
 	}
+}
+
+func (l Link) yieldRooms(now quota.Instant, yield func(Room) bool) (more bool) {
+	yieldUsage := func(u quota.Usage) bool { return u.Limit == quota.Unlimited || yield(roomInUsage(l, u)) }
+	if rule, ok := l.Meter.Rule.(UsageReader); ok {
+		for i := range rule.Usages() {
+			if !yieldUsage(rule.Usage(now, i)) {
+				return false
+			}
+		}
+		return true
+	}
+	state := l.Meter.Rule.State(now)
+	for _, u := range state.Usage {
+		if !yieldUsage(u) {
+			return false
+		}
+	}
+	for _, r := range state.Readings {
+		room, known := roomInReading(l, r, now)
+		if known && !yield(room) {
+			return false
+		}
+	}
+	return true
 }
 
 func roomInUsage(l Link, u quota.Usage) Room {
@@ -81,23 +104,33 @@ func roomInReading(l Link, r quota.Reading, now quota.Instant) (room Room, known
 	return room, known
 }
 
-// Spare returns how many jobs with the given costs the path from s has room for, or +Inf if no limit is known. It
-// leaves out the stages that are on the path from shared too.
-func (s *Stage) Spare(now quota.Instant, costs []quota.Cost, shared *Stage) float64 {
-	jobs := math.Inf(1)
+// Spare is how much room a path has. Each field is +Inf if no limit on it is known.
+type Spare struct {
+	Jobs     float64 // how many more jobs of some cost could start
+	Requests float64 // how many requests its quotas have left, whatever its gates allow
+}
+
+// Spare returns the room on the path from s for jobs with the given costs. It leaves out the stages that are on the
+// path from shared too.
+func (s *Stage) Spare(now quota.Instant, costs []quota.Cost, shared *Stage) Spare {
+	spare := Spare{Jobs: math.Inf(1), Requests: math.Inf(1)}
 	claim := quota.Claim{Costs: costs}
 	for ; !shared.Passes(s); s = s.Parent {
 		for room := range s.Rooms(now) {
-			cost, _ := claim.CostIn(room.Unit)
+			free := float64(room.Free)
 			if room.Slots {
-				cost = 1
+				spare.Jobs = min(spare.Jobs, free)
+				continue
 			}
-			if cost > 0 {
-				jobs = min(jobs, float64(room.Free)/float64(cost))
+			if cost, _ := claim.CostIn(room.Unit); cost > 0 {
+				spare.Jobs = min(spare.Jobs, free/float64(cost))
+			}
+			if quota.SameUnit(room.Unit, quota.Requests) {
+				spare.Requests = min(spare.Requests, free)
 			}
 		}
 	}
-	return jobs
+	return spare
 }
 
 // Free returns how much of a unit the whole path from s has free, as far as is known.

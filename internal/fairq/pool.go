@@ -247,25 +247,24 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	if len(members) == 1 {
 		return members[0]
 	}
-	var most float64
+	var most admit.Spare
 	for _, m := range members {
 		spare := m.Node.Spare(t.lock.Latest(), j.Options().Costs, &j.Node().Stage)
-		if best == nil || spare > most || spare == most && t.winsTie(m, best) {
+		order := compareSpare(spare, most)
+		if best == nil || order > 0 || order == 0 && m.lastChosen < best.lastChosen { // equals take turns
 			best, most = m, spare
 		}
 	}
 	return best
 }
 
-// winsTie compares members that have room for equally many jobs. Equal gates can hide a difference between quotas, so the
-// one with more requests left wins, if both have a known limit. Otherwise they take turns.
-func (t *Tree[J]) winsTie(m, other *Member[J]) bool {
-	now := t.lock.Latest()
-	left, otherLeft := m.Node.Free(now, quota.Requests), other.Node.Free(now, quota.Requests)
-	if left != otherLeft && max(left, otherLeft) < math.MaxInt64 {
-		return left > otherLeft
+// compareSpare orders members by how many jobs they have room for. Equal gates can hide a difference between quotas, so
+// the requests that are left break a tie, if both are known.
+func compareSpare(a, b admit.Spare) int {
+	if a.Jobs != b.Jobs || math.IsInf(max(a.Requests, b.Requests), 1) {
+		return cmp.Compare(a.Jobs, b.Jobs)
 	}
-	return m.lastChosen < other.lastChosen
+	return cmp.Compare(a.Requests, b.Requests)
 }
 
 // awaitMembers has a queue that is blocked for a pool's job woken when any busy member may have room. It returns
