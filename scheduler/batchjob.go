@@ -64,6 +64,7 @@ func startBatchLocked(first *job) *attempt {
 		j.moveToSiteLocked(n.parent.parent)
 	}
 
+	b.seats = make([]seat, 0, min(b.batcher.terms.Most, int(n.Waiting)))
 	s.queues.Served(first)
 	b.seatLocked(first)
 	ended := b.gatherLocked()
