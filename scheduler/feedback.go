@@ -60,10 +60,10 @@ func withAttempt(ctx context.Context, f func(*attempt, quota.Instant)) {
 // settleLocked replaces the attempt's estimate in one unit with the real cost.
 func (a *attempt) settleLocked(now quota.Instant, cost quota.Cost) {
 	n := a.job.siteLocked()
-	before := a.permit.Costs()
-	a.permit.Settle(now, cost)
 	if a.hadTurn {
-		n.s.queues.Corrected(a.job, before, a.permit.Costs())
+		n.s.queues.Settle(now, a.job, &a.permit, cost)
+	} else {
+		a.permit.Settle(now, cost)
 	}
 	n.s.queues.Charged(&n.Node)
 }

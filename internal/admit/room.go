@@ -25,6 +25,8 @@ type Room struct {
 	meter     *Meter
 	count     int64   // how much comes back in each Per
 	costRatio float64 // of the meter, if that is charged in Unit, and otherwise 1
+
+	refillsByClock bool // when capacity comes back does not depend on when it was spent
 }
 
 // UsageReader is a rule whose State has no Readings, and whose Usage can be read without allocating. That matters
@@ -78,6 +80,7 @@ func roomInUsage(l Link, u quota.Usage) Room {
 		Window: hasLimit && u.Refill != quota.RefillEvenly,
 		Per:    u.Limit.Per, Margin: u.Margin, Left: u.Left,
 		meter: l.Meter, count: u.Limit.Count, costRatio: l.Meter.costs.ratio(),
+		refillsByClock: u.Limit.Calendar != nil || u.Refill != quota.RefillAsSpent && !u.Limit.Fixed,
 	}
 }
 

@@ -316,6 +316,26 @@ func (t *Tree[J]) restartClocks(n *Node[J], unitChanged bool) {
 	}
 }
 
+// Settle settles the permit of a job that was Served, and corrects the job's share. The share still pays for any part of
+// a refund that came too late to be of use. Otherwise a tenant whose jobs settle at nothing would always be behind,
+// and would come to hold the whole quota in estimates. The host must then dispatch.
+func (t *Tree[J]) Settle(now quota.Instant, j J, p *admit.Permit, actual quota.Cost) {
+	before := p.Costs()
+	if j.Node().hasLedgerOnPath() {
+		t.refund.Expect(now, p, actual)
+	}
+	p.Settle(now, actual)
+	t.Corrected(j, before, p.Costs())
+	t.refund.Reset()
+}
+
+func (n *Node[J]) hasLedgerOnPath() bool {
+	for n != nil && n.ledger == nil {
+		n = n.parent
+	}
+	return n != nil
+}
+
 // Corrected tells the tree that a job which was Served costs other than it was thought to. The difference is
 // charged or refunded to the job's share, on each level of its path. The host must then dispatch.
 func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
@@ -345,7 +365,7 @@ func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
 			t.noteStart(n, after)
 		}
 		l.usedAt = t.lock.Latest()
-		change := l.priceOf(after) - l.priceOf(before)
+		change := l.priceOf(after) - l.priceOf(before) + l.scarcity.Lost(l.usedAt, &n.Stage, &t.refund)
 		if a := n.accountOf(child); a != nil {
 			l.add(a, change, rank)
 		} else if child != nil {

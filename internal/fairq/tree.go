@@ -161,6 +161,8 @@ type Tree[J Job[J]] struct {
 	sharing bool   // whether any job has had a cost or a weight
 	epoch   uint16 // the latest of any ledger
 
+	refund admit.Refund // the zero value, except during Settle
+
 	dispatchDue bool  // whether the host is about to be told to dispatch
 	subscribed  bool  // whether the tree hears of new settings
 	highestCost int64 // no waiting job states a higher cost
