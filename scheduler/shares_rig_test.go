@@ -17,11 +17,14 @@ import (
 // twoPoints is how far a share may be from what it should be.
 const twoPoints = 0.02
 
+// atNothing is the settles of a tenant whose jobs settle at 0.
+const atNothing = -1
+
 // tenant keeps a number of jobs in the scheduler, and adds up what those that started have cost.
 type tenant struct {
 	to      scheduler.Target
 	tokens  int64 // what a job states
-	settles int64 // what it settles at when it ends, unless that is 0
+	settles int64 // what it settles at when it ends, unless that is 0; see atNothing
 	takes   time.Duration
 	jobs    int // how many it keeps there; 0 means a long queue
 	opts    []scheduler.JobOption
@@ -55,7 +58,7 @@ func (tn *tenant) submit(r *rig) {
 	scheduler.Submit(r.ctx, tn.to, func(ctx context.Context) (int, error) {
 		cost := tn.tokens
 		if tn.settles != 0 {
-			cost = tn.settles
+			cost = max(tn.settles, 0)
 		}
 		tn.mu.Lock()
 		tn.spent.starts++

@@ -38,7 +38,7 @@ type unitHistory struct {
 	unit string
 
 	costs sample // of the jobs that stated one
-	waits sample // in seconds, before each job that started while the unit's hold was the latest
+	waits sample // in seconds, before each job that started while the unit's shortage was the latest
 
 	// periods has the longest time to a reset that each of a server's quotas has shown, by capacity. It
 	// stands in for a window whose length the server does not state.
@@ -67,37 +67,49 @@ func (s *sample) mean() float64 {
 	return s.sum / s.count
 }
 
+// weightedMean is the mean if each number counts in proportion to its size. For fifty of 100 and one of 5,000, the
+// mean is 196 and this is 2,550.
+func (s *sample) weightedMean() float64 {
+	if s.sum == 0 {
+		return 0
+	}
+	return s.sumOfSquares / s.sum
+}
+
 // unevenness is 1 if the numbers are equal. If one in every n outweighs the rest, it is about n.
 func (s *sample) unevenness() float64 {
 	if s.sum == 0 {
 		return 1
 	}
-	return s.sumOfSquares / s.sum / s.mean()
+	return s.weightedMean() / s.mean()
 }
 
-// Hold is what a path has had to wait for. The zero Hold is a wait for no unit, such as a pause.
-type Hold struct {
+// Shortage is what a path has had to wait for. The zero Shortage is a wait for no unit, such as a pause.
+type Shortage struct {
 	Unit    string
 	HasUnit bool
 }
 
-// Hold returns what a refusal makes its path wait for.
-func (r *Refusal) Hold(now quota.Instant) Hold {
+// Shortage returns what a refusal makes its path wait for.
+func (r *Refusal) Shortage(now quota.Instant) Shortage {
 	switch {
 	case r.Meter == nil, r.Paused:
-		return Hold{}
+		return Shortage{}
 	case r.Meter.Kind.Tracks:
-		return Hold{r.Stage.mostSpentByTrackers(now), true}
+		return Shortage{r.Stage.mostSpentByTrackers(now), true}
 	case r.Meter.Kind.Flat, r.Meter.Kind.Holds && r.unit == nil:
-		return Hold{Starts, true}
+		return Shortage{Starts, true}
 	}
-	return Hold{r.Unit(), true}
+	return Shortage{r.Unit(), true}
 }
 
+// mostKeptBack is the largest part of a quota that a Tracker leaves unspent for safety; see maxMargin in package track.
+const mostKeptBack = 0.5
+
 // mostSpentByTrackers returns the unit of the tracked quota that is nearest to its end, since a Tracker does not say
-// why it refuses. It keeps at most half of a quota in hand, so if all have more than that, it is pacing starts.
+// why it refuses. If every quota has more free than would be kept back, none is the reason, and it returns Starts.
 func (s *Stage) mostSpentByTrackers(now quota.Instant) string {
-	unit, least := Starts, 0.5
+	unit, least := Starts, mostKeptBack
 	for room := range s.Rooms(now) {
 		free := float64(room.Free) / float64(max(room.Capacity, 1))
 		if room.meter.Kind.Tracks && free <= least {
@@ -136,8 +148,8 @@ func (s *Scarcity) historyOf(unit string) *unitHistory {
 	return &s.units[len(s.units)-1]
 }
 
-// Started adds a job. The time since the one before is put down to the latest hold on the path.
-func (s *Scarcity) Started(now quota.Instant, costs []quota.Cost, latest Hold) {
+// Started adds a job. The time since the one before is put down to the latest shortage on the path.
+func (s *Scarcity) Started(now quota.Instant, costs []quota.Cost, latest Shortage) {
 	s.fade(latest)
 	if s.starts == 0 {
 		s.firstStart = now
@@ -154,17 +166,16 @@ func (s *Scarcity) Started(now quota.Instant, costs []quota.Cost, latest Hold) {
 	}
 }
 
-// fade makes way for one more job. The history must span many of the stretches in which jobs come, or each
-// stretch would look like a change. There are two kinds: the cheap jobs between two costly ones, and the jobs that
-// fill a gate all at once.
-func (s *Scarcity) fade(latest Hold) {
-	const stretches = 32
+// fade makes way for one more job. Jobs come in cycles: a costly one and then fifty cheap ones, or a wait
+// and then a gate's worth at once. The history must span many cycles, or each part of one would look like a change.
+func (s *Scarcity) fade(latest Shortage) {
+	const cyclesRemembered = 32
 
-	stretch := s.historyOf(s.unit).costs.unevenness()
+	cycleLength := s.historyOf(s.unit).costs.unevenness()
 	if latest.HasUnit && latest.Unit == Starts {
-		stretch = max(stretch, s.historyOf(Starts).waits.unevenness())
+		cycleLength = max(cycleLength, s.historyOf(Starts).waits.unevenness())
 	}
-	kept := 1 - 1/(stretches*stretch)
+	kept := 1 - 1/(cyclesRemembered*cycleLength)
 	for i := range s.units {
 		s.units[i].costs.fade(kept)
 		s.units[i].waits.fade(kept)
@@ -216,8 +227,9 @@ func (s *Scarcity) demand(costs *sample, waiting int32) float64 {
 	}
 	// Work that has gone on for long is likely to go on for as long again.
 	jobs := float64(waiting) + float64(s.starts)
-	// Cheap jobs go first, so those that wait cost more than the mean of those that have started.
-	return max(atThisPace, jobs*costs.mean()*costs.unevenness())
+	// Under fair shares a job starts the less often the more it costs, so the plain mean of those that have started
+	// understates those that wait. Weighting each by its cost undoes that.
+	return max(atThisPace, jobs*costs.weightedMean())
 }
 
 // secondsPerUnit returns how long a limit takes to give back one of its unit, or 0 if that is unknown.

@@ -27,7 +27,7 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 		}
 	}
 
-	if t.sharing {
+	if t.usesLedgers {
 		t.noteBlock(q, hold, now)
 	}
 	q.blockedFor = j

@@ -44,7 +44,7 @@ func (t *Tree[J]) NoteCosts(options *Options) {
 	if options == nil || options.Costs == nil && options.Weight == 0 {
 		return
 	}
-	t.sharing = true
+	t.usesLedgers = true
 	for _, cost := range options.Costs {
 		t.highestCost = max(t.highestCost, cost.N)
 	}

@@ -37,10 +37,10 @@
 //   - The scarce unit is what the parent's path is short of: tokens, requests, or simply starts.
 //     [admit.Scarcity] works that out. A job's price is its cost in that unit.
 //   - A job's step is its price divided by its weight.
-//   - Each sibling has an account. The accounts that offer jobs of one rank are in a contest.
-//   - A contest has a clock, which counts service and not time. When it moves by 1, each account in
+//   - Each sibling is a contender. Those that offer jobs of one rank are in a contest.
+//   - A contest has a clock, which counts service and not time. When it moves by 1, each contender in
 //     the contest earns as many units as its weight.
-//   - An account's tag is what the clock will show when it has earned the price of its job.
+//   - A contender's tag is what the clock will show when it has earned the price of its job.
 //
 // The lowest tag is next, and equal tags go in turn. Starting that job moves the clock to its tag.
 // Say that A's jobs cost 100 and B's 250. A's tags are 100, 200, 300 and so on, and B's 250, 500.
@@ -48,12 +48,17 @@
 //
 // A sibling that arrives counts from the present clock, so it has banked nothing by being away. A
 // costly job's tag stands still while the clock moves, so it cannot starve. If a job turns out to
-// cost more or less, the difference is added to what its account owes, which moves the next tag.
+// cost more or less, the difference is added to what its contender owes, which moves the next tag.
+// A refund counts only as far as it is of use to the limit; see [admit.Scarcity.Lost].
 //
 // Kubernetes' queueset works in this way too, except that its clock runs with time at the rate of
 // the server. Here that rate is often unknown, so the clock is read off the jobs, as in Golestani's
 // self-clocked fair queuing. Two siblings that both wait then stay within one step of each, added
 // together, of their shares.
+//
+// A blocked sibling has no claim on what its parent gives out meanwhile, even the whole of a window.
+// To keep room for it would delay others for a job that its own endpoint holds. To serve it first
+// afterwards would not help, since it is blocked again as soon as the next window opens.
 //
 // Each level of the tree has its own ledger, and a job is charged in all those on its path.
 //

@@ -20,7 +20,7 @@ func (n *Node[J]) head() J {
 }
 
 // WeightOf returns the weight that a job at or below n gives it against its siblings.
-func (n *Node[J]) WeightOf(j J) float64 { return termsAt(j, n).weight }
+func (n *Node[J]) WeightOf(j J) float64 { return costAndWeightAt(j, n).weight }
 
 // NextWeight is WeightOf for the job that is next at or below n. It is 0 if there is none.
 func (n *Node[J]) NextWeight() float64 {

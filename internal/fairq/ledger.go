@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// This file is the arithmetic of fair shares, which doc.go explains. shares.go applies it to the tree.
+// This file is the arithmetic of fair shares, which doc.go explains. shares.go and charge.go apply it to the tree.
 
 // ledger orders the siblings under one node.
 type ledger[J Job[J]] struct {
@@ -24,14 +24,14 @@ type ledger[J Job[J]] struct {
 	lastStep float64 // of the latest job to start in its turn
 
 	// epoch changes whenever progress starts again from 0, and so voids what idle nodes remember.
-	epoch uint16
+	epoch uint32
 
 	// imprecise means that progress has grown so large that some job's step is lost in rounding.
 	imprecise bool
 
-	accounts   int           // how many children have queues
+	contenders int           // how many children have queues
 	starts     int64         // how many jobs it has charged
-	nextPass   int64         // what starts must reach before every account may be visited again
+	nextPass   int64         // what starts must reach before every contender may be visited again
 	reviewedAt quota.Instant // when it last looked at the scarce unit
 	usedAt     quota.Instant // when its node's queue last closed, or a job last settled
 }
@@ -41,26 +41,26 @@ type ledger[J Job[J]] struct {
 type contest[J Job[J]] struct {
 	rank   int64
 	clock  float64
-	offers list.Heap[*account[J]] // by tag, and then by turn
+	offers list.Heap[*contender[J]] // by tag, and then by turn
 	index  list.Index
 }
 
 // Index implements [list.Element].
 func (c *contest[J]) Index() *list.Index { return &c.index }
 
-// account is one sibling's standing in a ledger.
-type account[J Job[J]] struct {
+// contender is one sibling, as a ledger knows it.
+type contender[J Job[J]] struct {
 	child   *queue[J]   // nil for the node's own jobs
 	contest *contest[J] // nil unless it offers a job
 	index   list.Index
 
 	// These are of the job that it offers, or last offered.
-	terms
+	costAndWeight
 	rank  int64
 	price float64
 
 	// owed is how much of the scarce unit it has had beyond its share. It is negative while a job waits, as the
-	// account saves up for its price. asOf is when that was so: by its contest's clock, or else by the ledger's progress.
+	// contender saves up for its price. asOf is when that was so: by its contest's clock, or else by the ledger's progress.
 	owed, asOf float64
 
 	owedAtOtherRanks map[int64]float64
@@ -68,13 +68,7 @@ type account[J Job[J]] struct {
 }
 
 // Index implements [list.Element].
-func (a *account[J]) Index() *list.Index { return &a.index }
-
-// terms is what a job's place among its siblings depends on, apart from its rank.
-type terms struct {
-	costs  []quota.Cost
-	weight float64
-}
+func (a *contender[J]) Index() *list.Index { return &a.index }
 
 const (
 	// leastPrice is what a job is charged if it is free. It moves the clock, so that free jobs cannot starve others.
@@ -83,7 +77,7 @@ const (
 	// mostSteps is how many of a job's steps a clock may count. It leaves a step 12 of a float64's 52 bits.
 	mostSteps = 1 << 40
 
-	// mostOtherRanks bounds an account's memory, since every job may have a priority of its own.
+	// mostOtherRanks bounds a contender's memory, since every job may have a priority of its own.
 	mostOtherRanks = 8
 )
 
@@ -91,8 +85,8 @@ func (l *ledger[J]) priceOf(costs []quota.Cost) float64 {
 	return max(l.scarcity.Price(costs), leastPrice)
 }
 
-// first returns the account whose job is next, or nil.
-func (l *ledger[J]) first() *account[J] {
+// first returns the contender whose job is next, or nil.
+func (l *ledger[J]) first() *contender[J] {
 	top := l.ranks.Top()
 	if top == nil {
 		return nil
@@ -100,8 +94,8 @@ func (l *ledger[J]) first() *account[J] {
 	return top.Item.offers.Top().Item
 }
 
-// tag returns what the clock will show when the account has saved up for its job.
-func (a *account[J]) tag() float64 { return a.asOf + (a.owed+a.price)/a.weight }
+// tag returns what the clock will show when the contender has saved up for its job.
+func (a *contender[J]) tag() float64 { return a.asOf + (a.owed+a.price)/a.weight }
 
 // sortKey returns an integer that sorts as f does.
 func sortKey(f float64) int64 {
@@ -112,23 +106,25 @@ func sortKey(f float64) int64 {
 	return key
 }
 
-// catchUp brings what an account owes up to the present.
+// catchUp brings what a contender owes up to the present.
 //
 // One that offers no job saves up too, or a tenant with one job at a time would lose its share for as long as
-// each job runs. But it stops a turn short of one job's price, so it comes back behind those whose turn has come.
-func (l *ledger[J]) catchUp(a *account[J]) {
+// each job runs. But it saves at most its job's price, less what it earns during one step of the clock. So on its
+// return it is at least a step away from starting, behind those whose turn has come. A refund may give it more.
+func (l *ledger[J]) catchUp(a *contender[J]) {
 	if c := a.contest; c != nil {
 		a.owed -= (c.clock - a.asOf) * a.weight
 		a.asOf = c.clock
 		return
 	}
-	least := min(a.owed, l.lastStep*a.weight-a.price, 0)
-	a.owed = max(a.owed-(l.progress-a.asOf)*a.weight, least)
+	earned := (l.progress - a.asOf) * a.weight
+	mostCredit := max(a.price-l.lastStep*a.weight, -a.owed, 0)
+	a.owed = max(a.owed-earned, -mostCredit)
 	a.asOf = l.progress
 }
 
-// offer puts an account in its place for a job.
-func (l *ledger[J]) offer(a *account[J], job terms, rank int64, turn uint64) {
+// offer puts a contender in its place for a job.
+func (l *ledger[J]) offer(a *contender[J], job costAndWeight, rank int64, turn uint64) {
 	a.price = l.priceOf(job.costs)
 	if a.contest == nil || a.rank != rank {
 		l.withdraw(a)
@@ -139,7 +135,7 @@ func (l *ledger[J]) offer(a *account[J], job terms, rank int64, turn uint64) {
 	if a.weight != job.weight {
 		l.catchUp(a)
 	}
-	a.terms = job
+	a.costAndWeight = job
 	a.contest.offers.Set(a, sortKey(a.tag()), turn)
 	l.imprecise = l.imprecise || l.progress > a.price/a.weight*mostSteps
 }
@@ -160,8 +156,8 @@ func (l *ledger[J]) contestOf(rank int64) *contest[J] {
 	return c
 }
 
-// withdraw takes back an account's offer, if it has one, and brings the account up to the present.
-func (l *ledger[J]) withdraw(a *account[J]) {
+// withdraw takes back a contender's offer, if it has one, and brings the contender up to the present.
+func (l *ledger[J]) withdraw(a *contender[J]) {
 	l.catchUp(a)
 	c := a.contest
 	if c == nil {
@@ -177,9 +173,9 @@ func (l *ledger[J]) withdraw(a *account[J]) {
 	}
 }
 
-// changeRank sets aside what the account owes at its present rank, and takes up what it owes at another. So a
+// changeRank sets aside what the contender owes at its present rank, and takes up what it owes at another. So a
 // costly job keeps what has been saved for it while a more urgent one goes ahead.
-func (a *account[J]) changeRank(rank int64) {
+func (a *contender[J]) changeRank(rank int64) {
 	if a.isNew {
 		a.isNew = false
 		a.rank = ownRank(rank)
@@ -194,7 +190,7 @@ func (a *account[J]) changeRank(rank int64) {
 	a.owed = owed
 }
 
-func (a *account[J]) oweAtOtherRank(rank int64, amount float64) {
+func (a *contender[J]) oweAtOtherRank(rank int64, amount float64) {
 	if amount == 0 {
 		return
 	}
@@ -211,9 +207,9 @@ func (a *account[J]) oweAtOtherRank(rank int64, amount float64) {
 	}
 }
 
-// charge makes an account pay for a job that has started. If it was that job's turn, the clock moves on to its tag.
-// The account must then be given its next offer, or be withdrawn.
-func (l *ledger[J]) charge(a *account[J], price float64, rank int64) {
+// charge makes a contender pay for a job that has started. If it was that job's turn, the clock moves on to its tag.
+// The contender must then be given its next offer, or be withdrawn.
+func (l *ledger[J]) charge(a *contender[J], price float64, rank int64) {
 	c := a.contest
 	inTurn := c != nil && a.rank == rank && a.price == price && c.offers.Top().Item == a
 	if inTurn {
@@ -229,8 +225,8 @@ func (l *ledger[J]) charge(a *account[J], price float64, rank int64) {
 	a.asOf = c.clock
 }
 
-// add adds to what an account owes at a rank. The account must then be given its offer again.
-func (l *ledger[J]) add(a *account[J], amount float64, rank int64) {
+// add adds to what a contender owes at a rank. The contender must then be given its offer again.
+func (l *ledger[J]) add(a *contender[J], amount float64, rank int64) {
 	if a.rank != rank {
 		a.oweAtOtherRank(rank, amount)
 		return
@@ -239,8 +235,8 @@ func (l *ledger[J]) add(a *account[J], amount float64, rank int64) {
 	a.owed += amount
 }
 
-// reprice restates a withdrawn account in a new scarce unit, as the same number of its own jobs.
-func (l *ledger[J]) reprice(a *account[J]) {
+// reprice restates a withdrawn contender in a new scarce unit, as the same number of its own jobs.
+func (l *ledger[J]) reprice(a *contender[J]) {
 	const mostJobs = 64 // a debt is a vast number of jobs that were free
 
 	price := l.priceOf(a.costs)
@@ -252,26 +248,4 @@ func (l *ledger[J]) reprice(a *account[J]) {
 		a.owedAtOtherRanks[rank] = restate(owed)
 	}
 	a.price = price
-}
-
-// A node has an account only while it has a queue. But a tenant that runs one job at a time has no queue while
-// that job runs, or when it settles. So an idle node keeps its balance in a few bytes. That is a debt or a refund,
-// and either lapses as its siblings are served.
-
-// idleAccount returns the account of a child that has no queue.
-func (l *ledger[J]) idleAccount(n *Node[J]) account[J] {
-	a := account[J]{terms: terms{weight: 1}, asOf: l.progress, isNew: true}
-	if n.balanceEpoch == l.epoch {
-		a.weight = math.Abs(float64(n.balanceRate))
-		a.owed = max(n.balanceEnds-l.progress, 0) * float64(n.balanceRate)
-		a.asOf = min(n.balanceEnds, l.progress)
-	}
-	return a
-}
-
-// keepIdleAccount is the reverse of idleAccount, for an account that is up to date.
-func (l *ledger[J]) keepIdleAccount(n *Node[J], a *account[J]) {
-	n.balanceEpoch = l.epoch
-	n.balanceEnds = l.progress + math.Abs(a.owed)/a.weight
-	n.balanceRate = float32(math.Copysign(a.weight, a.owed))
 }

@@ -25,7 +25,7 @@ func (t *Tree[J]) Next() J {
 			break
 		}
 		if t.host.FreePlaces(j) <= 0 {
-			t.noteHold(t.root.queue, admit.Hold{Unit: admit.Starts, HasUnit: true})
+			t.noteShortage(t.root.queue, admit.Shortage{Unit: admit.Starts, HasUnit: true})
 			break
 		}
 		now := t.lock.Latest()
@@ -68,12 +68,8 @@ func (t *Tree[J]) MayJumpAhead(j J) bool {
 			return false
 		}
 	}
-	var rank int64
-	if options := j.Options(); options != nil {
-		rank = options.Rank
-	}
 	_, _, highest := t.root.queue.first()
-	return rank >= highest && t.mayStart(j)
+	return optionsOf(j).Rank >= highest && t.mayStart(j)
 }
 
 // MayOvertakeGuess reports whether a waiting job may start out of turn, because its policies agree

@@ -38,7 +38,7 @@ type queue[J Job[J]] struct {
 	order         *jobOrder[J]    // nil until it is needed
 
 	deadlines deadlines
-	shares    *sharing[J] // nil until it is needed
+	shares    *shareState[J] // nil until it is needed
 }
 
 // Index implements [list.Element].
@@ -66,7 +66,7 @@ func (t *Tree[J]) queueOf(n *Node[J]) *queue[J] {
 		q.parent = t.queueOf(n.parent)
 		q.parent.children.Push(q)
 	}
-	if t.sharing {
+	if t.usesLedgers {
 		t.openShares(q)
 	}
 	return q
@@ -149,8 +149,8 @@ func (q *queue[J]) offering() bool { return q.index != 0 }
 // the queues that are empty. If served is true, those queues have just had their turn.
 func (t *Tree[J]) updateOffers(q *queue[J], served bool) {
 	for q != nil {
-		if t.sharing {
-			t.updateOwnAccount(q)
+		if t.usesLedgers {
+			t.updateOwnContender(q)
 		}
 		if q.blocked() && q.blockedFor != q.best() {
 			t.unblock(q)
@@ -166,7 +166,7 @@ func (t *Tree[J]) updateOffers(q *queue[J], served bool) {
 		if parent != nil {
 			t.updateOffer(q, served)
 		}
-		if t.sharing {
+		if t.usesLedgers {
 			t.updateShares(q, served)
 		}
 		if q.node.Waiting == 0 {

@@ -71,6 +71,11 @@ func (o *Options) age() uint64 { return cmp.Or(o.joinedPool, o.Arrival) }
 // NewOptions returns the defaults.
 func NewOptions() Options { return Options{Request: admit.NewRequest(), StartBy: quota.Forever} }
 
+var defaultOptions = NewOptions()
+
+// optionsOf returns a job's options, or the defaults if it has none. They are for reading only.
+func optionsOf[J Job[J]](j J) *Options { return cmp.Or(j.Options(), &defaultOptions) }
+
 // Host is the owner of a tree. Its methods are called with the lock held.
 type Host[J any] interface {
 	// FreePlaces returns how many more jobs like j the host could start, if their policies agreed. If
@@ -97,9 +102,9 @@ type Node[J Job[J]] struct {
 	suspended bool
 	contested bool // whether siblings below it have competed, since the tree saw its first cost or weight
 
-	// These are what it owes in its parent's ledger while it has no queue; see idleAccount.
-	balanceEpoch uint16
-	balanceRate  float32
+	// These are what it owes in its parent's ledger while it has no queue; see idleContender.
+	balanceRate  shortFloat
+	balanceEpoch uint32
 	balanceEnds  float64
 }
 
@@ -158,10 +163,9 @@ type Tree[J Job[J]] struct {
 
 	resumed admit.Signal // raised when a node ceases to be suspended
 
-	sharing bool   // whether any job has had a cost or a weight
-	epoch   uint16 // the latest of any ledger
-
-	refund admit.Refund // the zero value, except during Settle
+	usesLedgers bool         // whether any job has had a cost or a weight
+	epoch       uint32       // the latest of any ledger
+	refund      admit.Refund // the zero value, except during Settle
 
 	dispatchDue bool  // whether the host is about to be told to dispatch
 	subscribed  bool  // whether the tree hears of new settings
@@ -251,7 +255,7 @@ func (t *Tree[J]) Remove(j J) {
 
 // Served takes out a job that has been charged. The queues on its path have had their turn.
 func (t *Tree[J]) Served(j J) {
-	if t.sharing {
+	if t.usesLedgers {
 		t.chargeShares(j)
 	}
 	q := j.Node().queue
@@ -266,7 +270,7 @@ func (t *Tree[J]) Served(j J) {
 // Suspend stops the jobs at and below n from starting, or lets them start again.
 func (t *Tree[J]) Suspend(n *Node[J], on bool) {
 	n.suspended = on
-	t.noteHold(n.queue, admit.Hold{})
+	t.noteShortage(n.queue, admit.Shortage{})
 	if !on {
 		t.resumed.Raise(t.lock)
 	}
