@@ -70,6 +70,10 @@ func (tn *tenant) submit(r *rig) {
 			tn.work(ctx, cost)
 		}
 		if sleepIn(ctx, tn.takes) == nil && !stopped {
+			if tn.jobs == 1 && cost < tn.tokens { // or its siblings would race its next job for the refund
+				r.Pause()
+				defer r.Resume()
+			}
 			assert.NoError(r.t, scheduler.Settle(ctx, "tokens", cost))
 			tn.submit(r)
 		}
