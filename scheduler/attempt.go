@@ -20,6 +20,7 @@ type attempt struct {
 
 	hasPlace      bool // whether it has taken a place of its own under the running limit
 	hadTurn       bool // whether it started from the queue, and so counts against its share
+	blamesMember  bool // see Reservation.BlameMember
 	admissionUsed bool // whether a reservation inside the job has used what the attempt was charged
 
 	// throttled is whether the latest report was a refusal. The worker reads it without the lock.
@@ -161,7 +162,7 @@ func (a *attempt) finish(err error, retry bool, then afterwards) (next *attempt)
 	defer s.lock.UnlockOrCrash()
 	now := s.lock.Now()
 	a.permit.EndWith(now, failure)
-	a.releaseLocked()
+	a.releaseLocked(failure)
 	j.endAttemptLocked(now, err, retry)
 	if then == takeNone {
 		s.workers.Dispatch()
@@ -189,16 +190,17 @@ func (a *attempt) withContextError(err error) error {
 	return errors.Join(err, ended)
 }
 
-// releaseLocked takes an attempt whose permit has ended out of use. The caller must move the job on
+// releaseLocked takes an attempt whose permit has ended with err out of use. The caller must move the job on
 // to its next phase.
-func (a *attempt) releaseLocked() {
+func (a *attempt) releaseLocked(err error) {
 	j := a.job
 	s := j.node.s
 	for n := range j.siteLocked().path {
 		n.running--
 	}
 	if j.options != nil && j.options.member != nil {
-		j.options.member.Ran(s.lock.Latest().Sub(a.permit.Started()))
+		took := s.lock.Latest().Sub(a.permit.Started())
+		s.queues.Ended(j.options.member.Record, took, a.outcomeAtMember(err))
 	}
 	if a.ctx != &j.ctx {
 		s.alarms.Clear(j)
@@ -213,6 +215,7 @@ func (a *attempt) releaseLocked() {
 	a.job = nil
 	a.ctx = nil
 	a.admissionUsed = false
+	a.blamesMember = false
 	if a.throttled.Load() { // an atomic write costs as much as a lock, and a read next to nothing
 		a.throttled.Store(false)
 	}

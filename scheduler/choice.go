@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -41,14 +42,15 @@ type candidateMember struct {
 	member
 	target             Target
 	excluded, backSoon bool
-	nodeOf             Target // the target whose node it has. That of the candidate before it, until its own has been found
+	nodeOf             Target // the target whose node it has: at first, that of the candidate that it replaced
 }
 
 // NewChoice returns a choice with no candidates, for targets of the scheduler that parent belongs to.
 func NewChoice[V any](parent Parent) *Choice[V] { return &Choice[V]{choice{s: parent.scheduler()}} }
 
 // Set replaces the candidates, also for the requests that are waiting. Each must be an endpoint or a key, and must not
-// be or lie above the target at which those wait. If one is a key that cannot be built, the requests that arrive fail.
+// be or lie above the target at which those wait. If one is a key that cannot be built, the requests that arrive fail,
+// and those that are waiting do without it.
 // Candidates with equal room take turns, beginning with the first.
 //
 // The candidates' keys stay in the scheduler until they are replaced, so call Set with none when the choice is no longer
@@ -81,10 +83,16 @@ func (c *choice) set(members []*candidateMember) {
 	if !c.inUse {
 		return // the first request builds the keys, on its own goroutine
 	}
-	_ = c.findNodesLocked(context.Background()) // the next request reports an error
+	_ = c.updateLocked(context.Background()) // the next request reports an error
+}
+
+// updateLocked brings the pool into step with the members, and has the waiting requests look at it again.
+func (c *choice) updateLocked(ctx context.Context) error {
+	err := c.findNodesLocked(ctx)
 	c.fillPoolLocked()
 	c.s.queues.Reconsider()
-	c.s.workers.Dispatch()
+	c.s.lock.Later(&c.s.workers)
+	return err
 }
 
 // succeed gives m the node and the turn of the member that it replaces. That one is left as it is, since requests under
@@ -98,33 +106,38 @@ func (m *candidateMember) succeed(old *candidateMember) {
 
 // readyLocked makes the choice, which may be nil, ready for a request. It may release the lock meanwhile.
 func (c *choice) readyLocked(ctx context.Context) error {
-	if c == nil || c.inUse && c.firstStaleLocked() == nil {
+	if c == nil || c.inUse && c.firstStaleLocked(nil) == nil {
 		return nil
 	}
-	if err := c.findNodesLocked(ctx); err != nil {
-		return err
+	if c.inUse {
+		return c.updateLocked(ctx)
 	}
-	c.inUse = true
+	err := c.findNodesLocked(ctx) // no request waits, so none need look again
 	c.fillPoolLocked()
-	return nil
+	c.inUse = err == nil
+	return err
 }
 
-// firstStaleLocked returns a member that does not have the node of its candidate, or nil.
-func (c *choice) firstStaleLocked() *candidateMember {
+// firstStaleLocked returns a member that does not have the node of its candidate, and is not one of skipped, or nil.
+func (c *choice) firstStaleLocked(skipped []*candidateMember) *candidateMember {
 	for _, m := range c.members {
-		if m.nodeOf != m.target {
+		if m.nodeOf != m.target && !slices.Contains(skipped, m) {
 			return m
 		}
 	}
 	return nil
 }
 
-// findNodesLocked gives each member the node of its candidate. Building a key releases the lock, and may let a Set in.
-func (c *choice) findNodesLocked(ctx context.Context) error {
-	for m := c.firstStaleLocked(); m != nil; m = c.firstStaleLocked() {
+// findNodesLocked gives each member the node of its candidate, and returns the first error of those that it could not.
+// Building a key releases the lock, and may let a Set in.
+func (c *choice) findNodesLocked(ctx context.Context) (firstErr error) {
+	var unbuilt []*candidateMember
+	for m := c.firstStaleLocked(unbuilt); m != nil; m = c.firstStaleLocked(unbuilt) {
 		n, err := m.target.nodeLocked(ctx)
 		if err != nil {
-			return err
+			unbuilt = append(unbuilt, m)
+			firstErr = cmp.Or(firstErr, err)
+			continue
 		}
 		if !slices.Contains(c.members, m) {
 			continue
@@ -135,9 +148,20 @@ func (c *choice) findNodesLocked(ctx context.Context) error {
 		}
 		m.node = n
 		m.Node = &n.Node
+		m.Record = n.recordLocked()
 		m.nodeOf = m.target
 	}
-	return nil
+	return firstErr
+}
+
+// recordLocked returns how requests have fared at n as a candidate. The node keeps that, since a transport's choices may
+// each last for only one request.
+func (n *node) recordLocked() *fairq.Record {
+	children := n.ensureChildrenLocked()
+	if children.record == nil {
+		children.record = new(fairq.Record)
+	}
+	return children.record
 }
 
 func (c *choice) fillPoolLocked() {
@@ -191,7 +215,7 @@ func (m *Movable) setChoice(c *choice) {
 func (c *Choice[V]) ChosenFor(r *Reservation) (value V) {
 	r.s.lock.Lock()
 	defer r.s.lock.UnlockOrCrash()
-	if m := r.own.options.member; m != nil {
+	if m := r.own.options.member; m != nil && m.pool.byName == nil { // a Pool's members have names
 		value, _ = m.value.(V)
 	}
 	return value

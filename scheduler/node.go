@@ -51,8 +51,9 @@ type children struct {
 	building list.Map[string, *keyBuild] // the keys whose builder is running
 	gates    lend.Family                 // of the keys
 
-	pool *pool // if the node is a pool's, or a batcher's on a pool
-	kept int   // how many need the node to stay in the tree, though they have no job at it
+	pool   *pool         // if the node is a pool's, or a batcher's on a pool
+	record *fairq.Record // if it has been a candidate of a Choice
+	kept   int           // how many need the node to stay in the tree, though they have no job at it
 }
 
 // isBatchers reports whether n is the set of a target's batchers.
@@ -160,6 +161,9 @@ func (n *node) Alarm() *alarm.Alarm { return &n.eviction }
 func (n *node) Wake(now quota.Instant) {
 	for n.transient && n.pins == 0 && (n.children == nil || n.children.byName.Len()+n.children.kept == 0) {
 		wait := n.Recovery(now)
+		if n.children != nil {
+			wait = max(wait, n.children.record.Recovery(now))
+		}
 		if n.usedSinceAlarm {
 			wait = max(wait, leastIdleTime)
 			n.usedSinceAlarm = false

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -17,7 +18,8 @@ import (
 // name, policies and a value. A job starts on whichever member has room for it first, and finds that
 // member's value with [Pool.Chosen]. If several have room, it gets the one with room for the most jobs like it.
 //
-// A refusal pauses only its member, and a retry chooses again. A job fails ahead of its deadline only if
+// A refusal pauses only its member, and a retry chooses again. A member whose jobs keep failing while another's
+// succeed gets only one now and then, until one succeeds. A job fails ahead of its deadline only if
 // no member could start it in time. While the pool has no members, its jobs wait.
 //
 // A Pool is safe for concurrent use.
@@ -86,6 +88,7 @@ func (p *pool) add(name string, m *member, ps []policy.Policy) {
 	m.node = new(node)
 	m.Node = &m.node.Node
 	m.Owner = m
+	m.Record = new(fairq.Record)
 	// The boundary keeps a refusal that is global for one credential from pausing the others.
 	err := p.node.prepare(m.node, name, endpointNode, policy.Chain(policy.Boundary(), policy.Chain(ps...)))
 	must(err == nil, "adding %q to a pool: %v", name, err)
@@ -200,10 +203,25 @@ func (n *node) poolLocked() *pool {
 // chooseMemberLocked picks the member for a pool's job that the queues have just found free to start.
 func (j *job) chooseMemberLocked() *member { return j.node.s.queues.Choose(j).Owner.(*member) }
 
+// outcomeAtMember returns what an attempt that has ended with err shows of its member.
+func (a *attempt) outcomeAtMember(err error) fairq.Outcome {
+	cancelled := false
+	if err != nil {
+		_ = admit.Try(func() { cancelled = errors.Is(err, context.Canceled) }) // an error's Is method is a user's code
+	}
+	switch {
+	case cancelled, a.throttled.Load():
+		return fairq.Inconclusive
+	case err != nil, a.blamesMember:
+		return fairq.Failed
+	}
+	return fairq.Succeeded
+}
+
 // lendingSiteLocked returns the member at whose gates a pool's waiting job is to borrow slots, or nil if there is no
-// member. Any other member may still start the job first. In order of preference, it is:
+// member. lenders is nearest first. Any other member may still start the job first. In order of preference, it is:
 //
-//   - one where a loan above the pool is all that the job needs;
+//   - one that has room, if the job lacks only a slot above the pool, which a lender has;
 //   - that of its nearest lender, since one further up may be at work, or have lent its slot already;
 //   - the one that could start it soonest.
 func (j *job) lendingSiteLocked(lenders iter.Seq[*admit.Stage]) (best *node) {
@@ -236,5 +254,9 @@ func (j *job) needsOnlyLoanAboveLocked(member *fairq.Node[*job], lenders []*admi
 	lendable := slices.DeleteFunc(slices.Collect(j.node.SlotMeters), func(m *admit.Meter) bool {
 		return !slices.ContainsFunc(lenders, func(lender *admit.Stage) bool { return lender.Has(m) })
 	})
-	return isReady(lendable) && (s.lending.Limit.Free() <= 0 || !isReady(nil))
+	if !isReady(lendable) {
+		return false
+	}
+	lacksPlace := s.lending.Limit.Free() <= 0
+	return lacksPlace || !isReady(nil) // or it needs no loan at all
 }

@@ -66,6 +66,16 @@ func (r *Reservation) Settle(unit string, n int64) error {
 	return err
 }
 
+// BlameMember has the request count as a failure of the [Pool]'s member or the [Choice]'s candidate that it started at,
+// even if it ends without an error. It is for an answer that another might have bettered, such as a 403.
+func (r *Reservation) BlameMember() {
+	r.withPayers(func(a *attempt, _ quota.Instant) {
+		if a.job == &r.own.job {
+			a.blamesMember = true
+		}
+	})
+}
+
 // Release ends the request and frees its slots.
 func (r *Reservation) Release() { r.Finish(nil) }
 
@@ -91,7 +101,7 @@ func (r *Reservation) endLocked(err error, conclude func(*job)) {
 			continue
 		}
 		a.permit.EndWith(now, err)
-		a.releaseLocked()
+		a.releaseLocked(err)
 		if j == &r.own.job {
 			conclude(j)
 		} else {

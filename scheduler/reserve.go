@@ -184,7 +184,7 @@ func (r *Reservation) refundParentLocked() {
 		j := &r.surcharge.job
 		a := j.attemptLocked()
 		a.permit.Void(now)
-		a.releaseLocked()
+		a.releaseLocked(context.Canceled)
 		j.retireLocked(nil)
 		r.s.workers.Dispatch()
 	} else if a := r.parentAttemptLocked(); a != nil {

@@ -76,6 +76,7 @@ func (j *job) backOffLocked(now quota.Instant, err error) {
 	j.task.discardValue()
 	o.lastErr = err
 	o.KeepsAge = true
+	o.LastRetry = int(o.attempts)+1 >= o.retry.Attempts
 	o.StartBy = quota.Forever // the queue timeout is for each attempt
 	until := now.Add(o.retry.delay(o.attempts))
 	if until > s.queues.Deadline(j) {

@@ -24,9 +24,8 @@ func (t *Tree[J]) checkFilling(j J, now quota.Instant) (free bool) {
 	if until <= now {
 		return true
 	}
-	t.poll.reset()
-	verdict := quota.Verdict{Answer: quota.NotYet, At: until}
-	t.denial.Hold = admit.Refusal{Verdict: verdict, Stage: &j.Node().Stage, Reason: "filling batch"}
+	t.answers.reset()
+	t.denial.Hold = heldAt(&j.Node().Stage, "filling batch", until)
 	return false
 }
 

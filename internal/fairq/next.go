@@ -36,7 +36,7 @@ func (t *Tree[J]) Next() J {
 			}
 			err = t.earlyFailure(j, now)
 		}
-		if err == nil && isPooled(j.Options()) && t.poll.hasIdle && len(t.poll.almost) == 0 {
+		if err == nil && isPooled(j.Options()) && t.answers.worthLookingFurther && len(t.answers.almost) == 0 {
 			if other := t.overtaker(j, now); other != none {
 				return other
 			}
@@ -64,7 +64,7 @@ func (t *Tree[J]) MayJumpAhead(j J) bool {
 	}
 	for q := j.Node().queue; q != nil; q = q.parent {
 		// The job's own arrival may have unblocked a pool's queue, only so that an idle member is asked about it.
-		if q.stopped() || q.isOvertaken() {
+		if q.stopped() || q.hasLookedAhead() {
 			return false
 		}
 	}

@@ -16,8 +16,8 @@ import (
 //   - A fallback takes the first job that is overdue, which means that it would otherwise wait for longer than the
 //     fallback's After. If the other members can start 50 jobs in that time, that is the 51st.
 //
-// A pool's queue that is blocked for one of its own jobs offers nothing from its batchers. So their items count as
-// further back in it.
+// A batcher on a pool has a queue of its own, below the pool's. While the pool's queue is blocked, the batcher's offer
+// goes unheard, so its items are looked at here too.
 
 // lookAhead is how many jobs are offered to a member that can take none of them, before it is left idle.
 const lookAhead = 64
@@ -30,21 +30,21 @@ func (t *Tree[J]) overtaker(first J, now quota.Instant) J {
 	defer func() { t.denial.Certain = certain }()
 
 	for tier, members := range first.Pool().tiers {
-		for q := range first.Node().queue.withJobs {
+		for q := range first.Node().queue.ofPool(first.Pool()) {
 			if q.fillsUntil() > now {
 				continue
 			}
 			j := t.firstTaken(t.candidates(q, first, tier, now), members[0].tier(), now)
-			if len(t.poll.agreed) > 0 {
+			if len(t.answers.agreed) > 0 {
 				return j
 			}
-			if len(t.poll.almost) > 0 {
-				t.explainPoll(j, now)
+			if len(t.answers.almost) > 0 {
+				t.explainAnswers(j, now)
 				return none
 			}
 		}
 	}
-	t.explainPoll(first, now)
+	t.explainAnswers(first, now)
 	return none
 }
 
@@ -52,25 +52,30 @@ func (t *Tree[J]) overtaker(first J, now quota.Instant) J {
 func (t *Tree[J]) firstTaken(jobs iter.Seq[J], tier time.Duration, now quota.Instant) (none J) {
 	offered := 0
 	for j := range jobs {
-		hasIdle := t.offer(j, tier, now)
+		goOn := t.offer(j, tier, now)
 		offered++
-		if len(t.poll.agreed) > 0 || len(t.poll.almost) > 0 {
+		if len(t.answers.agreed) > 0 || len(t.answers.almost) > 0 {
 			return j
 		}
-		if !hasIdle || offered == lookAhead {
+		if !goOn || offered == lookAhead {
 			break
 		}
 	}
 	return none
 }
 
-// withJobs yields the queues at or below q that have jobs of their own.
-func (q *queue[J]) withJobs(yield func(*queue[J]) bool) { q.visitWithJobs(yield) }
+// ofPool yields those queues at or below q whose first job is for a pool. A choice's requests may wait above other work.
+func (q *queue[J]) ofPool(p *Pool[J]) iter.Seq[*queue[J]] {
+	return func(yield func(*queue[J]) bool) { q.visitOfPool(p, yield) }
+}
 
-func (q *queue[J]) visitWithJobs(yield func(*queue[J]) bool) (more bool) {
-	more = q.jobs.Len() == 0 || yield(q)
+func (q *queue[J]) visitOfPool(p *Pool[J], yield func(*queue[J]) bool) (more bool) {
+	var none J
+	first := q.node.Front()
+	isOfPool := first != none && isPooled(first.Options()) && first.Pool() == p
+	more = !isOfPool || yield(q)
 	for child := q.children.Front(); more && child != nil; child = q.children.Next(child) {
-		more = child.visitWithJobs(yield)
+		more = child.visitOfPool(p, yield)
 	}
 	return more
 }
@@ -83,58 +88,66 @@ func (q *queue[J]) fillsUntil() quota.Instant {
 	return quota.Always
 }
 
-// offer asks about a job at those members of one tier that are not busy. It reports whether any is still idle.
-func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (hasIdle bool) {
+// offer asks about a job at those members of one tier that are not busy. It reports whether to offer them another.
+func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (goOn bool) {
 	if j.Err() != nil || t.host.FreePlaces(j) <= 0 {
 		return true
 	}
 	for m := range j.Pool().Members {
-		if m.tier() == tier && t.poll.refusalBy(m.Node) == nil {
-			t.record(j, m, t.askMember(j, m, now))
-			hasIdle = hasIdle || t.denial.Hold.Answer == quota.Never
+		if m.tier() != tier || t.answers.refusalBy(m.Node) != nil {
+			continue
 		}
+		agrees := t.askMember(j, m, now)
+		avoided := t.avoidIfFailing(j, m, now)
+		t.noteAnswer(j, m, agrees && !avoided)
+		goOn = goOn || t.denial.Hold.Answer == quota.Never
 	}
-	return hasIdle
+	return goOn
 }
 
-// candidates yields the jobs of q that a tier may take, best first. polled is the job that the pool has just been asked about.
-func (t *Tree[J]) candidates(q *queue[J], polled J, tier int, now quota.Instant) iter.Seq[J] {
-	first := q.node.Front()
-	order, sample := q.sorted(), first.Pool().tiers[tier][0]
-	if !sample.Fallback {
+// candidates yields the jobs of q that a tier may take, best first. checked is the job that the pool was asked about.
+//
+// Ordinary members may take any. A fallback is offered these, some of them perhaps twice:
+//
+//  1. the queue's front job, if no earlier tier can start it in time;
+//  2. the jobs that have already waited for After, since a forecast may be wrong;
+//  3. the jobs beyond the number that the earlier tiers can start within After.
+func (t *Tree[J]) candidates(q *queue[J], checked J, tier int, now quota.Instant) iter.Seq[J] {
+	front, order, tiers := q.node.Front(), q.sorted(), checked.Pool().tiers
+	if !tiers[tier][0].Fallback {
 		return order.byTurn.From(0)
 	}
+	after := tiers[tier][0].After
 	return func(yield func(J) bool) {
-		forecast := t.forecast(first, first.Pool().tiers[:tier], now)
-		patience := func(j J) time.Duration { return sample.After - now.Sub(j.Options().queuedSince) }
-		firstReadyAt, savedFor := t.poll.soonestFor(first)
-		// The forecast sees only totals, but a member's refusal says just when it has room for the first job.
+		forecast := t.forecast(front, tiers[:tier], now)
+		timeLeft := func(j J) time.Duration { return after - now.Sub(j.Options().queuedSince) }
+		frontReadyAt, awaitsMember := t.answers.soonestFor(front)
+		// The forecast sees only totals, but a member's refusal says just when it has room for the front job.
 		startsWithin := func(d time.Duration) int {
-			if firstReadyAt <= now.Add(d) {
+			if frontReadyAt <= now.Add(d) {
 				return max(forecast.StartsWithin(d), 1)
 			}
 			return forecast.StartsWithin(d)
 		}
-		hasNoOther := first == polled && !savedFor
-		if hasNoOther || patience(first) <= 0 || startsWithin(patience(first)) == 0 {
-			if !yield(first) {
+		noEarlierTierCanTakeIt := front == checked && !awaitsMember
+		if noEarlierTierCanTakeIt || timeLeft(front) <= 0 || startsWithin(timeLeft(front)) == 0 {
+			if !yield(front) {
 				return
 			}
 		}
-		// The forecast may be wrong, and it leaves out the jobs that will come in ahead.
 		for j := range order.byAge.From(0) {
-			if patience(j) > 0 {
+			if timeLeft(j) > 0 {
 				break
 			}
 			if !yield(j) {
 				return
 			}
 		}
-		order.byTurn.From(startsWithin(sample.After))(yield)
+		order.byTurn.From(startsWithin(after))(yield)
 	}
 }
 
-// forecast describes some tiers of a pool, which have just been polled, for working out how soon they can start its jobs.
+// forecast describes some tiers of a pool, which have just been asked, for working out how soon they can start its jobs.
 func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (members report.Members) {
 	const costSampleSize = 8 // a forecast is made for each job that arrives, so it must be cheap
 	n := first.Node()
@@ -151,7 +164,7 @@ func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (me
 	for _, m := range slices.Concat(tiers...) {
 		member := m.describe(n, backlog, now)
 		member.After = 0 // the jobs in question are overdue for this member too
-		if refusal := t.poll.refusalBy(m.Node); refusal != nil && refusal.Answer == quota.NotBefore {
+		if refusal := t.answers.refusalBy(m.Node); refusal != nil && refusal.Answer == quota.NotBefore {
 			member.After = refusal.At.Sub(now)
 		}
 		members = append(members, member)
@@ -191,8 +204,8 @@ type jobOrder[J Job[J]] struct {
 	turns         list.Map[J, list.Key] // each job's key in byTurn, since its rank may change
 }
 
-// isOvertaken reports whether the queue's first job has been held, since it opened, while others were offered to idle members.
-func (q *queue[J]) isOvertaken() bool { return q.order != nil }
+// hasLookedAhead reports whether jobs behind the first have been offered to idle members, at any time since the queue opened.
+func (q *queue[J]) hasLookedAhead() bool { return q.order != nil }
 
 func (q *queue[J]) sorted() *jobOrder[J] {
 	if q.order == nil {

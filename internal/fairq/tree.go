@@ -46,6 +46,9 @@ type Options struct {
 	// KeepsAge means that the job has had its turn before, and goes back ahead of newer jobs.
 	KeepsAge bool
 
+	// LastRetry means that the job has failed before, and has no attempt after the next.
+	LastRetry bool
+
 	// SharesPlace means that the job runs in another's place under the host's running limit.
 	SharesPlace bool
 
@@ -152,9 +155,9 @@ type Tree[J Job[J]] struct {
 	spareQueues sync.Pool
 
 	// permit is for questions only. denial is from the latest that it asked.
-	permit admit.Permit
-	denial admit.Denial
-	poll   poll[J] // what a pool's members said, if that question was for a job that has one
+	permit  admit.Permit
+	denial  admit.Denial
+	answers answers[J] // what a pool's members said, if that question was for a job that has one
 
 	woken     []*Node[J]             // see releaseUnasked
 	saving    map[*queue[J]]struct{} // the queues that are blocked for a job from further down
@@ -246,7 +249,7 @@ func (t *Tree[J]) Remove(j J) {
 	front, _ := q.jobs.Front()
 	q.remove(j)
 	switch {
-	case q.isOvertaken(): // a member, or a policy above, may have been saving up for j
+	case q.hasLookedAhead(): // a member, or a policy above, may have been saving up for j
 		t.RecheckPath(j.Node())
 	case front == j:
 		t.updateOffers(q, false)

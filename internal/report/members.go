@@ -17,7 +17,7 @@ type Member struct {
 	After time.Duration
 }
 
-// StartsWithin returns how many jobs the members can start in a time. It stops counting when it has passed the backlog.
+// StartsWithin returns how many jobs the members can start in a time. It counts no more than the backlog for each.
 func (ms Members) StartsWithin(d time.Duration) (jobs int) {
 	for _, m := range ms {
 		if d >= m.After {

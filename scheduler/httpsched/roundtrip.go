@@ -144,6 +144,9 @@ func (rt *roundTrip) attempt() retryDecision {
 	if err == nil {
 		o.readResponse(&rt.transport.config, rt.resp)
 		mayBeRejected := rt.state.pooled != nil && !o.report.Throttled && (o.report.Final || o.status >= http.StatusBadRequest)
+		if rt.state.pooled != nil && o.status >= http.StatusBadRequest {
+			rt.reservation.BlameMember() // a credential may be suspended, or lack access to a model
+		}
 		o.rejected = mayBeRejected && rt.transport.parser.Rejects(rt.resp)
 	} else {
 		o.readError(err)
