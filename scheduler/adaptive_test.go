@@ -135,9 +135,10 @@ func TestRebuiltKeyKeepsTheSizeOfItsAdaptiveGate(t *testing.T) {
 		}
 		r.submitN(3000, hosts.For("a"), "", time.Second)
 		r.at(30*time.Second + time.Millisecond)
-		require.Equal(t, quota.Usage{Capacity: 64, Used: 64}, slots())
+		before := slots()
+		require.GreaterOrEqual(t, before.Capacity, int64(32), "it is at its greatest size, or probing at half of that")
 		require.NoError(t, hosts.Rebuild())
-		require.Equal(t, quota.Usage{Capacity: 64, Used: 64}, slots())
+		require.Equal(t, before, slots())
 		r.drain()
 		require.Zero(t, slots().Used)
 	})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/internal/filling"
 	"github.com/sluice/sluice/quota"
@@ -16,6 +17,7 @@ import (
 //
 // A batch counts as one request, and as the sum of its items in other units. It takes as many items as those limits
 // hold. Batches that are not full are spread over a window, so that they do not use up what later items will need.
+// That includes the windows of an HTTP client from httpsched, if the batch's request is made with the batch's context.
 //
 // A Batcher is safe for concurrent use, and has nothing to close.
 type Batcher[In, Out any] struct {
@@ -35,7 +37,7 @@ func NewBatcher[In, Out any](to Target, most int, run func(context.Context, []In
 	core := &b.batcher
 	*core = batcher{to: to, pacer: filling.New(most), newCall: b.newCall}
 	core.name = strconv.FormatUint(to.scheduler().batchers.Add(1), 10)
-	core.terms = fairq.Batch{Most: most, FillUntil: core.fillUntilLocked}
+	core.forQueue = fairq.Batch{Most: most, FillUntil: core.fillUntilLocked}
 	return b
 }
 
@@ -49,7 +51,7 @@ func (b *Batcher[In, Out]) Submit(ctx context.Context, in In, opts ...JobOption)
 	j, o := &it.job, &it.options
 	invalid := o.init(opts)
 	o.Costs = slices.DeleteFunc(o.Costs, func(c quota.Cost) bool { return c.Unit == quota.Requests })
-	o.Batch = &b.batcher.terms
+	o.Batch = &b.batcher.forQueue
 	o.batcher = &b.batcher
 	j.options = o
 	j.task = it
@@ -114,12 +116,12 @@ func (c *typedCall[In, Out]) deliverLocked(i int, to *job) {
 type batcher struct {
 	to      Target
 	name    string
-	terms   fairq.Batch
 	newCall func(items []*job) call
 
 	// The scheduler's lock guards these.
-	node  *node // where its items last waited
-	pacer filling.Pacer
+	forQueue fairq.Batch
+	node     *node // where its items last waited
+	pacer    filling.Pacer
 }
 
 // batchersName is what statistics call the set of a target's batchers.
@@ -160,18 +162,59 @@ func (b *batcher) fillUntilLocked() quota.Instant {
 
 // pushLocked puts an item into the queue. That may fill its batch, or bring a deadline that ends the filling.
 func (b *batcher) pushLocked(j *job) {
-	s := j.node.s
-	before := b.fillUntilLocked()
-	lastCall := s.queues.Deadline(j)
-	if lastCall != quota.Forever {
-		lastCall = halfway(s.lock.Now(), lastCall)
+	s, n, o := j.node.s, j.node, j.options
+	now := s.lock.Now()
+	o.fillDeadline = s.queues.Deadline(j)
+	if o.fillDeadline != quota.Forever {
+		o.fillDeadline = halfway(now, o.fillDeadline)
 	}
-	if wait := j.options.MaxWait; wait > 0 {
-		lastCall = min(lastCall, s.lock.Now().Add(wait))
+	if o.MaxWait > 0 {
+		o.fillDeadline = min(o.fillDeadline, now.Add(o.MaxWait))
 	}
-	b.pacer.Joining(int(j.node.Waiting), lastCall)
+
+	filledBefore := b.fillUntilLocked()
+	savesLess := b.forQueue.SaveFor != nil && o.fillDeadline < b.forQueue.SaveUntil
+	if front := n.Front(); front == nil || o.Rank > front.options.Rank {
+		b.forQueue.SaveFor = nil // that was for other items
+	}
+	b.pacer.Joining(now, int(n.Waiting), o.fillDeadline)
+	b.forQueue.SaveUntil = b.pacer.FillDeadline()
 	s.queues.Push(j)
-	if b.fillUntilLocked() < before {
-		s.queues.Recheck(j.Node())
+	if savesLess || b.fillUntilLocked() < filledBefore {
+		s.queues.RecheckPath(j.Node())
 	}
+}
+
+// startedLocked plans the next batch at n, now that one of so many items has been charged.
+func (b *batcher) startedLocked(now quota.Instant, n *node, items int) {
+	started := filling.Batch{Items: items, Waiting: int(n.Waiting), FillDeadline: b.pacer.FillDeadline()}
+	started.Windows = windowsLocked(now, n, n.poolLocked())
+	if started.Waiting <= b.forQueue.Most { // a longer queue takes too long to read, and keeps a deadline that may be too early
+		started.FillDeadline = quota.Forever
+		for item := range n.OwnJobs {
+			started.FillDeadline = min(started.FillDeadline, item.options.fillDeadline)
+		}
+	}
+	cutShort := b.pacer.Started(now, started)
+	hasSaved := b.forQueue.SaveFor != nil
+	b.forQueue.SaveFor = nil
+	b.forQueue.SaveUntil = started.FillDeadline
+	if cutShort || hasSaved {
+		// Batches grow by doubling, so that no item waits for much longer than the backlog has lasted.
+		b.forQueue.SaveFor = n.CostsOfSome(min(2*items, b.forQueue.Most))
+	}
+}
+
+// windowsLocked returns the windows on requests that a job counts against, if it waits at n for a pool, which may be nil.
+func windowsLocked(now quota.Instant, n *node, p *pool) []admit.Room {
+	if p == nil {
+		return filling.Windows(now, &n.Stage, nil)
+	}
+	return filling.Windows(now, &n.Stage, func(yield func(*admit.Stage) bool) {
+		for m := range p.Members {
+			if !m.Fallback && !yield(&m.Node.Stage) {
+				return
+			}
+		}
+	})
 }

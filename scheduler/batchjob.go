@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
-	"github.com/sluice/sluice/internal/filling"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -22,12 +21,13 @@ type batch struct {
 	attempt *attempt
 	started quota.Instant
 
-	seats     []seat
-	remaining int // how many items have not left
+	entries   []batchEntry
+	size      int // how many items it started with
+	remaining int // how many have not left
 }
 
-// seat is one item's place in a batch.
-type seat struct {
+// batchEntry is one item of a batch.
+type batchEntry struct {
 	item *job // nil once it has left; the scheduler's lock guards this
 
 	// These let the batch decide on a retry without the lock.
@@ -61,16 +61,18 @@ func startBatchLocked(first *job) *attempt {
 	if first.options.pool != nil {
 		j.moveToMemberLocked(first.chooseMemberLocked())
 	} else {
-		j.moveToSiteLocked(n.parent.parent)
+		target := n.parent.parent // above the set of its batchers
+		j.moveToSiteLocked(target)
 	}
 
-	b.seats = make([]seat, 0, min(b.batcher.terms.Most, int(n.Waiting)))
+	b.entries = make([]batchEntry, 0, min(b.batcher.forQueue.Most, int(n.Waiting)))
 	s.queues.Served(first)
-	b.seatLocked(first)
+	b.addLocked(first)
 	ended := b.gatherLocked()
-	items := make([]*job, len(b.seats))
-	for i := range b.seats {
-		items[i] = b.seats[i].item
+	b.size = len(b.entries)
+	items := make([]*job, b.size)
+	for i := range b.entries {
+		items[i] = b.entries[i].item
 	}
 	b.call = b.batcher.newCall(items)
 	j.listenLocked(b)
@@ -83,11 +85,11 @@ func startBatchLocked(first *job) *attempt {
 	for _, item := range ended {
 		item.giveUpLocked(item.Err())
 	}
-	b.batcher.pacer.Started(b.started, len(items), int(n.Waiting), b.windowsLocked())
+	b.batcher.startedLocked(b.started, n, b.size)
 	return b.attempt
 }
 
-// gatherLocked seats the waiting items, in order, until the batch is full or its policies would refuse the next. It
+// gatherLocked adds the waiting items, in order, until the batch is full or its policies would refuse the next. It
 // returns the items that it took out of the queue because their contexts had ended.
 func (b *batch) gatherLocked() (ended []*job) {
 	n := b.job.node
@@ -99,7 +101,12 @@ func (b *batch) gatherLocked() (ended []*job) {
 		permit.Open(&b.options.site.Stage, &request)
 		return permit.Check(b.started, &denial)
 	}
-	for next := n.Front(); next != nil && len(b.seats) < b.batcher.terms.Most; next = n.Front() {
+	// A Tracker whose counts are old lets any cost through, to see whether the limit has risen. A batch need not risk that.
+	var limits []quota.Cost
+	if b.options.Costs != nil {
+		limits = b.options.site.ReportedLimits(b.started)
+	}
+	for next := n.Front(); next != nil && len(b.entries) < b.batcher.forQueue.Most; next = n.Front() {
 		if next.Err() != nil {
 			n.s.queues.Remove(next)
 			ended = append(ended, next)
@@ -108,29 +115,39 @@ func (b *batch) gatherLocked() (ended []*job) {
 		own := next.options.Costs
 		if len(own) > 0 || b.options.site.Priced() {
 			total := admit.Sum(slices.Clone(b.options.Costs), own)
-			// An item that lacks a cost for this member must not ride on those of the others.
+			// If the item omits a unit that the batch states, it is checked alone. A policy that requires that unit would
+			// refuse it, and the sum would hide this.
 			mayLackCost := len(own) < len(total) && !fits(own)
-			if mayLackCost || !fits(total) {
+			if mayLackCost || exceeds(total, limits) || !fits(total) {
 				break
 			}
 			b.options.Costs = total
 		}
 		n.s.queues.Remove(next)
-		b.seatLocked(next)
+		b.addLocked(next)
 	}
 	fits(b.options.Costs) // a rule may count on its latest Check being for the job that it is charged
 	return ended
 }
 
-// seatLocked puts into the batch an item that has just left its queue.
-func (b *batch) seatLocked(j *job) {
+// exceeds reports whether any of some costs is above the limit in its unit.
+func exceeds(costs, limits []quota.Cost) bool {
+	claim := quota.Claim{Costs: costs}
+	return slices.ContainsFunc(limits, func(limit quota.Cost) bool {
+		cost, stated := claim.CostIn(limit.Unit)
+		return stated && cost > limit.N
+	})
+}
+
+// addLocked puts into the batch an item that has just left its queue.
+func (b *batch) addLocked(j *job) {
 	s, o := j.node.s, j.options
 	j.stopWaitingLocked()
 	j.phase = carried
 	o.attempts++
 	o.carriedBy = b
-	o.seat = int32(len(b.seats))
-	b.seats = append(b.seats, seat{item: j, retry: o.retry, attempts: o.attempts})
+	o.entry = int32(len(b.entries))
+	b.entries = append(b.entries, batchEntry{item: j, retry: o.retry, attempts: o.attempts})
 	b.remaining++
 
 	s.contexts.Add(&j.ctx, false)
@@ -141,36 +158,48 @@ func (b *batch) seatLocked(j *job) {
 	}
 	j.emitLocked(Started, nil)
 	if party := j.partyLocked(); party != nil {
-		party.CarriedBy(lendJob{&b.job}.Party(), o.seat == 0)
+		isFirst := o.entry == 0
+		party.CarriedBy(lendJob{&b.job}.Party(), isFirst)
 	}
 	j.node.unpinLocked()
 }
 
-// windowsLocked returns the windows that the batcher's requests count against.
-func (b *batch) windowsLocked() (windows []admit.Room) {
-	n := b.job.node
-	if p := n.poolLocked(); p != nil {
-		first := true
-		for m := range p.Members {
-			own := filling.Windows(b.started, &m.Node.Stage, &p.node.Stage)
-			if first {
-				windows = own
-			} else if !m.Fallback {
-				windows = filling.Together(windows, own)
-			}
-			first = false
-		}
+// reserve is Reserve for a request that the batch's func makes. More batches would only queue behind it, so the next
+// goes on filling meanwhile. The request may be for another scheduler, and no lock may be held.
+func (b *batch) reserve(reserve func() (*Reservation, error)) (*Reservation, error) {
+	s, pacer := b.batcher.scheduler(), &b.batcher.pacer
+	s.lock.Lock()
+	pacer.RequestWaits()
+	s.lock.Unlock()
+
+	r, err := reserve()
+	var windows []admit.Room
+	if err == nil {
+		windows = r.windows()
 	}
-	return append(filling.Windows(b.started, &n.Stage, nil), windows...)
+
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
+	pacer.RequestStarted(s.lock.Now(), b.size, windows)
+	s.queues.Recheck(&b.batcher.node.Node)
+	s.workers.Dispatch()
+	return r, err
+}
+
+// windows returns the windows on requests that the reservation counts against.
+func (r *Reservation) windows() []admit.Room {
+	r.s.lock.Lock()
+	defer r.s.lock.UnlockOrCrash()
+	return windowsLocked(r.s.lock.Latest(), r.own.job.node, r.own.options.pool)
 }
 
 // run implements task.
 func (b *batch) run(ctx context.Context) error {
 	err := b.call.run(ctx)
 	throttled := b.attempt.throttled.Load()
-	for i := range b.seats {
-		if seat := &b.seats[i]; seat.retry != nil {
-			seat.panicked = admit.Try(func() { seat.wantsRetry = seat.retry.wants(seat.attempts, b.errOf(i, err), throttled) })
+	for i := range b.entries {
+		if entry := &b.entries[i]; entry.retry != nil {
+			entry.panicked = admit.Try(func() { entry.wantsRetry = entry.retry.wants(entry.attempts, b.errOf(i, err), throttled) })
 		}
 	}
 	return err
@@ -194,28 +223,28 @@ func (b *batch) jobChanged(j *job) {
 	}
 	n := j.node
 	now := n.s.lock.Latest()
-	b.batcher.pacer.Ran(now.Sub(b.started))
-	for i := range b.seats {
-		seat := &b.seats[i]
-		item := seat.item
+	b.batcher.pacer.Ended(now, now.Sub(b.started))
+	for i := range b.entries {
+		entry := &b.entries[i]
+		item := entry.item
 		if item == nil {
 			continue
 		}
 		if j.err() == nil {
 			b.call.deliverLocked(i, item)
 		}
-		item.unseatLocked()
-		item.endAttemptLocked(now, cmp.Or(seat.panicked, b.errOf(i, j.err())), seat.wantsRetry)
+		item.exitBatchLocked()
+		item.endAttemptLocked(now, cmp.Or(entry.panicked, b.errOf(i, j.err())), entry.wantsRetry)
 	}
 	b.call = nil // the batch's context may outlive it
-	b.seats = nil
+	b.entries = nil
 	n.releaseLocked()
 }
 
-// unseatLocked takes an item out of its batch. The caller must move it on to its next phase.
-func (j *job) unseatLocked() {
+// exitBatchLocked takes an item out of its batch. The caller must move it on to its next phase.
+func (j *job) exitBatchLocked() {
 	s, b := j.node.s, j.options.carriedBy
-	b.seats[j.options.seat].item = nil
+	b.entries[j.options.entry].item = nil
 	b.remaining--
 	j.options.carriedBy = nil
 	j.node.pinLocked()
@@ -225,7 +254,7 @@ func (j *job) unseatLocked() {
 // leaveBatchLocked fails an item whose batch is still running. The last to leave cancels the batch.
 func (j *job) leaveBatchLocked(err error) {
 	b := j.options.carriedBy
-	j.unseatLocked()
+	j.exitBatchLocked()
 	if b.remaining == 0 {
 		b.job.ctx.Cancel(err)
 	}
@@ -234,8 +263,8 @@ func (j *job) leaveBatchLocked(err error) {
 
 // emitLocked tells the observers of a step in the life of each item.
 func (b *batch) emitLocked(kind EventKind) {
-	for i := range b.seats {
-		if item := b.seats[i].item; item != nil {
+	for i := range b.entries {
+		if item := b.entries[i].item; item != nil {
 			item.emitLocked(kind, nil)
 		}
 	}

@@ -160,3 +160,28 @@ func TestEqualGatesDoNotHideWhoHasMostToSpare(t *testing.T) {
 		}
 	})
 }
+
+func TestChoiceMayWaitAboveOtherJobs(t *testing.T) {
+	onChoices(t, func(t *testing.T, r choiceRig) {
+		r.submitN(2, r.keys.For("a"), "plain", 0)
+		synctest.Wait()
+		c, m := r.choice("a"), scheduler.NewMovable(r.Scheduler)
+		c.Add(m)
+		held, err := scheduler.Reserve(t.Context(), m)
+		require.NoError(t, err)
+		held.Release()
+	})
+}
+
+func TestChoiceOutlivesACandidateThatCannotBeBuilt(t *testing.T) {
+	onChoices(t, func(t *testing.T, r choiceRig) {
+		unbuilt := r.PerKey("unbuilt", func(string) (policy.Policy, error) { return nil, errBroken })
+		c := r.choice("a")
+		r.request(t, c)
+		_, waiting := r.request(t, c)
+		c.Set(scheduler.Candidate[string]{Target: unbuilt.For("x")}, r.candidate("b"))
+		require.Equal(t, "b@0s", <-waiting)
+		_, arriving := r.request(t, c)
+		require.Contains(t, <-arriving, errBroken.Error())
+	})
+}

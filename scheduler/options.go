@@ -108,10 +108,11 @@ type jobOptions struct {
 	member    *member // on which its latest attempt started
 	borrowsAt *node   // the member at whose gates it borrows slots while it waits, or nil
 
-	batcher   *batcher // nil unless the job is an item
-	carriedBy *batch   // while it is carried, with its place there
-	seat      int32
-	asBatch   *batch // nil unless the job is a batch
+	batcher      *batcher      // nil unless the job is an item
+	fillDeadline quota.Instant // see package filling
+	carriedBy    *batch        // while it is carried
+	entry        int32         // its index in that batch
+	asBatch      *batch        // nil unless the job is a batch
 }
 
 // ensureOptionsLocked returns the options of a job of s, and gives it the defaults if it has none.

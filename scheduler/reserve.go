@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
+	"github.com/sluice/sluice/internal/jobctx"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -41,6 +42,15 @@ type Reservation struct {
 // own job. At a gate that the job is not in they wait as any job would, and the job lends nothing
 // meanwhile. What they observe reaches the job's policies too.
 func Reserve(ctx context.Context, to Target, opts ...JobOption) (*Reservation, error) {
+	if j := jobctx.JobOf[*job](ctx); j != nil {
+		if b, inBatch := j.task.(*batch); inBatch {
+			return b.reserve(func() (*Reservation, error) { return reserve(ctx, to, opts) })
+		}
+	}
+	return reserve(ctx, to, opts)
+}
+
+func reserve(ctx context.Context, to Target, opts []JobOption) (*Reservation, error) {
 	s := to.scheduler()
 	r := &Reservation{s: s}
 	o := &r.own.options

@@ -29,6 +29,9 @@ type Room struct {
 	refillsByClock bool // when capacity comes back does not depend on when it was spent
 }
 
+// Meter returns the meter that has the limit.
+func (r Room) Meter() *Meter { return r.meter }
+
 // UsageReader is a rule whose State has no Readings, and whose Usage can be read without allocating. That matters
 // because a pool reads every member for each job.
 type UsageReader interface {
@@ -136,15 +139,37 @@ func (s *Stage) Spare(now quota.Instant, costs []quota.Cost, shared *Stage) Spar
 	return spare
 }
 
-// Free returns how much of a unit the whole path from s has free, as far as is known.
-func (s *Stage) Free(now quota.Instant, unit string) int64 {
-	free := int64(math.MaxInt64)
+// Obtainable returns how much of a unit the whole path from s has free, as far as is known, and how much it could save up
+// with none of its quota going to waste. That is more only at a bucket, which refills meanwhile unless it is full.
+func (s *Stage) Obtainable(now quota.Instant, unit string) (free, bySaving int64) {
+	free, bySaving = math.MaxInt64, math.MaxInt64
 	for ; s != nil; s = s.Parent {
 		for room := range s.Rooms(now) {
-			if !room.Slots && quota.SameUnit(room.Unit, unit) {
-				free = min(free, room.Free)
+			if room.Slots || !quota.SameUnit(room.Unit, unit) {
+				continue
+			}
+			free = min(free, room.Free)
+			if room.Window {
+				bySaving = min(bySaving, room.Free)
+			} else {
+				bySaving = min(bySaving, max(room.Free, room.Capacity/2))
 			}
 		}
 	}
-	return free
+	return free, bySaving
+}
+
+// ReportedLimits returns the limits that servers have reported to the Trackers on the path from s, however long ago.
+func (s *Stage) ReportedLimits(now quota.Instant) (limits []quota.Cost) {
+	for l := range s.Path {
+		if !l.Meter.Kind.Tracks {
+			continue
+		}
+		for _, r := range l.Meter.Rule.State(now).Readings {
+			if r.HasLimit && r.Unit != "" {
+				limits = append(limits, quota.Cost{Unit: r.Unit, N: r.Limit})
+			}
+		}
+	}
+	return limits
 }

@@ -16,6 +16,12 @@ type Batch struct {
 	// FillUntil returns the time before which no batch is to start, so that it can grow. If that has
 	// changed while items wait, call [Tree.Recheck].
 	FillUntil func() quota.Instant
+
+	// SaveFor is the costs that the next batch waits to have room for, if that will be by SaveUntil. It is nil if its first
+	// item's will do. Without it, a backlog under a bucket of tokens would go one item at a time, each as soon as its own
+	// tokens had come. After changing these, call [Tree.RecheckPath].
+	SaveFor   []quota.Cost
+	SaveUntil quota.Instant
 }
 
 // checkFilling is the last step of check for a batch's item. It holds the item while its batch is filling.
@@ -29,38 +35,69 @@ func (t *Tree[J]) checkFilling(j J, now quota.Instant) (free bool) {
 	return false
 }
 
-// askForBatch is called when only a server's reply holds an item at n. A grant for that item would start a batch of
-// one, so it asks the policies again with the costs of the whole batch, as far as they are known to fit.
-func (t *Tree[J]) askForBatch(j J, n *Node[J], now quota.Instant) {
-	options := j.Options()
-	if options.Costs == nil || j.Node().queue == nil {
-		return
-	}
-	var total []quota.Cost
-	items := 0
-	for item := range j.Node().queue.jobs.All {
-		total = admit.Sum(total, item.Options().Costs)
-		items++
-		if items == options.Batch.Most {
-			break
-		}
-	}
-	request := options.Request
-	request.Costs = slices.Clone(options.Costs)
-	claim := quota.Claim{Costs: total}
-	for i, own := range request.Costs {
-		all, _ := claim.CostIn(own.Unit)
-		request.Costs[i].N = max(own.N, min(all, n.Free(now, own.Unit)))
+// checkItemAt is checkAt for a batch's item. It may ask the policies again, for more than that item's costs.
+func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) {
+	options, hold := j.Options(), &t.denial.Hold
+	OpenAt(&t.permit, j, n)
+	agreed = t.permit.Check(now, &t.denial)
+	awaitsServer := hold.Answer == quota.Pending
+	maySave := agreed && options.Batch.SaveFor != nil
+	if !awaitsServer && !maySave || options.Costs == nil || j.Node().queue == nil {
+		return agreed
 	}
 
-	alone := t.denial
+	certain := t.denial.Certain // the item may yet start in a smaller batch
+	defer func() { t.denial.Certain = certain }()
+	var waitsForMore bool
+	if awaitsServer { // a grant for the item alone would start a batch of one
+		t.checkRaised(j, n, now, j.Node().CostsOfSome(options.Batch.Most), false)
+		waitsForMore = isWait(hold) && hold.Meter != nil && hold.Meter.Kind.Remote
+	} else {
+		t.checkRaised(j, n, now, options.Batch.SaveFor, true)
+		waitsForMore = isWait(hold) && (hold.At <= options.Batch.SaveUntil || hold.Answer == quota.Pending)
+	}
+	if waitsForMore {
+		return false
+	}
+	OpenAt(&t.permit, j, n)
+	return t.permit.Check(now, &t.denial)
+}
+
+func isWait(r *admit.Refusal) bool { return r.Answer != quota.Yes && r.Answer != quota.Never }
+
+// checkRaised asks the policies about j with its costs raised towards wanted, as far as is free or, if maySave is true,
+// as can be saved up.
+func (t *Tree[J]) checkRaised(j J, n *Node[J], now quota.Instant, wanted []quota.Cost, maySave bool) {
+	request := j.Options().Request
+	request.Costs = slices.Clone(request.Costs)
+	claim := quota.Claim{Costs: wanted}
+	for i, own := range request.Costs {
+		all, _ := claim.CostIn(own.Unit)
+		most, bySaving := n.Obtainable(now, own.Unit)
+		if maySave {
+			most = bySaving
+		}
+		request.Costs[i].N = max(own.N, min(all, most))
+	}
 	t.permit.Open(&n.Stage, &request)
 	t.permit.Check(now, &t.denial)
-	hold := &t.denial.Hold
-	heldByServer := hold.Answer != quota.Yes && hold.Answer != quota.Never && hold.Meter != nil && hold.Meter.Kind.Remote
-	if !heldByServer {
-		OpenAt(&t.permit, j, n)
-		t.permit.Check(now, &t.denial)
+}
+
+// OwnJobs yields the jobs that wait at n itself. They are in order if they have the default rank and are not retries.
+func (n *Node[J]) OwnJobs(yield func(J) bool) {
+	if n.queue != nil {
+		n.queue.jobs.All(yield)
 	}
-	t.denial.Certain = alone.Certain // the item may yet start in a smaller batch
+}
+
+// CostsOfSome returns the sum of the costs of the first count items that OwnJobs yields.
+func (n *Node[J]) CostsOfSome(count int) (total []quota.Cost) {
+	for j := range n.OwnJobs {
+		if count == 0 {
+			break
+		}
+		total = admit.Sum(total, j.Options().Costs)
+		count--
+	}
+	return total
 }

@@ -6,12 +6,14 @@
 //   - A [Node] is a target's place in the [Tree]: the root, an endpoint or a key. Its stage has its
 //     policies.
 //   - A node has a queue for as long as jobs wait at it or below it.
+//   - A job's rank is its priority, or above every priority if a running job is blocked on it (rank.go).
 //   - A queue offers its parent one job: the best of its own and of those that its children offer.
 //     The best has the highest rank. Among equal ranks, the queue's own jobs and each of its
 //     children are siblings, which get fair shares.
 //   - A queue is blocked while a policy of its node refuses the job that it would offer. It then
 //     offers nothing.
 //   - A node is suspended between its user's Pause and Resume. Its queue then offers nothing either.
+//   - The [Host] is the scheduler or Limiter that owns the tree, and starts its jobs.
 //   - A guess is a refusal by a Tracker that suspects a limit and has not proved it.
 //
 // # Who is next
@@ -22,7 +24,7 @@
 //
 // Two things follow. A job that is held by its own endpoint delays nobody outside it, since only
 // that endpoint's queue is blocked. And a costly job keeps its place, since a blocked queue does not
-// offer the cheaper jobs behind it.
+// offer the cheaper jobs behind it. A pool's idle member is the exception, as below.
 //
 // A queue is unblocked when the time named by the refusal comes, when the policy reports a change,
 // or when a better job arrives. Nothing polls. The cost of each step is the depth of the tree, and
@@ -61,6 +63,21 @@
 // afterwards would not help, since it is blocked again as soon as the next window opens.
 //
 // Each level of the tree has its own ledger, and a job is charged in all those on its path.
+//
+// # Pools
+//
+// A [Pool]'s job waits at one node and is charged at another, a [Member]. The members are in tiers: the
+// ordinary ones, and then the fallbacks, by how long a job must face waiting before they help.
+//
+// Checking such a job asks every member, and the one with most to spare gets it (choose.go). If none
+// agrees, the queue is blocked until any of them may. A member that would stand idle meanwhile takes a job
+// from further back (overtake.go). A member whose jobs keep failing is avoided (record.go).
+//
+// # Batches
+//
+// A batcher's items are jobs with a node to themselves. When the first is next, the host starts it with
+// the others as one [Batch]. The tree's only part is to hold that item for longer than its own costs
+// need, so that the batch can grow (batch.go).
 //
 // # Failing early
 //

@@ -19,6 +19,10 @@ func (t *Tree[J]) HasOffer() bool {
 // jobs that have no hope.
 func (t *Tree[J]) Next() J {
 	var none J
+	if t.offerLackedPlace { // nothing wakes that pool's queue when the host has a place again
+		t.offerLackedPlace = false
+		t.Reconsider()
+	}
 	for t.root.queue != nil && !t.root.queue.stopped() {
 		j := t.root.queue.best()
 		if j == none {

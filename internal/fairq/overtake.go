@@ -90,7 +90,11 @@ func (q *queue[J]) fillsUntil() quota.Instant {
 
 // offer asks about a job at those members of one tier that are not busy. It reports whether to offer them another.
 func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (goOn bool) {
-	if j.Err() != nil || t.host.FreePlaces(j) <= 0 {
+	if j.Err() != nil {
+		return true
+	}
+	if t.host.FreePlaces(j) <= 0 {
+		t.offerLackedPlace = true
 		return true
 	}
 	for m := range j.Pool().Members {

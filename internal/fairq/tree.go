@@ -170,6 +170,8 @@ type Tree[J Job[J]] struct {
 	epoch       uint32       // the latest of any ledger
 	refund      admit.Refund // the zero value, except during Settle
 
+	offerLackedPlace bool // whether an idle member went without a job because the host had no place for it
+
 	dispatchDue bool  // whether the host is about to be told to dispatch
 	subscribed  bool  // whether the tree hears of new settings
 	highestCost int64 // no waiting job states a higher cost
@@ -322,10 +324,9 @@ func (t *Tree[J]) check(j J, now quota.Instant) bool {
 
 // checkAt is check for the policies on the path from n, and a job that has options.
 func (t *Tree[J]) checkAt(j J, n *Node[J], now quota.Instant) bool {
-	OpenAt(&t.permit, j, n)
-	agreed := t.permit.Check(now, &t.denial)
-	if t.denial.Hold.Answer == quota.Pending && j.Options().Batch != nil {
-		t.askForBatch(j, n, now)
+	if j.Options().Batch != nil {
+		return t.checkItemAt(j, n, now)
 	}
-	return agreed
+	OpenAt(&t.permit, j, n)
+	return t.permit.Check(now, &t.denial)
 }

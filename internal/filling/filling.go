@@ -6,158 +6,131 @@
 //
 // # Words
 //
-//   - A batch is full if it has all the items that it may, and otherwise partial.
+//   - A batch is full if it has all the items that it may, and otherwise partial. It is cut short if it is partial
+//     although more items wait, because a limit on their costs has no room for them.
 //   - A window's gap is the time between requests at which what is left of it lasts until it refills.
 //   - A window's allowance is how many requests may go without a gap. A partial batch takes from it, and one comes
 //     back in each gap. It is there so that a quiet batcher, or the tail of a burst, does not wait for nothing.
+//   - A batch's request is a reservation that its func makes, as the HTTP client does. The request has policies and
+//     windows of its own, which count as the batch's. While one waits for them, no partial batch starts.
+//   - An item's fill deadline is when it stops waiting for others, so that it can start in time.
 //
-// A full batch never waits here. Nor does a batch with an item that has used half of the time to its deadline.
+// A full batch never waits here. Nor do the items of a caller who submits each only when the last has returned.
 package filling
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/quota"
 )
 
-// allowanceParts makes the allowance a quarter of a window. If steady traffic uses it all up, the gaps in the rest of that
-// window are a third longer.
-const allowanceParts = 4
-
 // Pacer is the state of one batcher.
 type Pacer struct {
-	most int
+	most    int
+	running int
+	runTime time.Duration // of the latest batch to end
 
-	windows   []window // in the order in which Started is given them
-	lastStart quota.Instant
-	runTime   time.Duration // of the latest batch to end
+	batches, requests spacing
+	waitingRequests   int
 
-	partialAt quota.Instant // when the next partial batch may start
-	lastCall  quota.Instant // the earliest among the items that wait
-	cutShort  bool          // whether the latest batch was partial although more items waited
+	fillDeadline quota.Instant // that of no waiting item is earlier
+	cutShort     bool          // whether the latest batch was
+	caller       loneCaller
 }
 
 // New returns the pacer of a batcher whose batches have up to most items.
-func New(most int) Pacer { return Pacer{most: most, partialAt: quota.Always, lastCall: quota.Forever} }
+func New(most int) Pacer {
+	return Pacer{most: most, batches: newSpacing(), requests: newSpacing(), fillDeadline: quota.Forever}
+}
 
 // Until returns the time before which no batch is to start, given how many items wait.
 func (p *Pacer) Until(waiting int) quota.Instant {
-	// A limit on the items' costs that cut the latest batch short is likely to do so again, however many wait.
-	if waiting >= p.most && !p.cutShort {
+	switch {
+	case waiting >= p.most && !p.cutShort: // after a batch that was cut short, the next is likely to be so too
+		return quota.Always
+	case p.waitingRequests > 0:
+		return p.fillDeadline
+	case p.caller.isKnown:
 		return quota.Always
 	}
-	return min(p.partialAt, p.lastCall)
+	return min(max(p.batches.partialAt, p.requests.partialAt), p.fillDeadline)
 }
 
-// Joining tells of an item that is about to join those that wait. Its batch stops filling at lastCall.
-func (p *Pacer) Joining(waiting int, lastCall quota.Instant) {
+// FillDeadline returns the earliest fill deadline of the waiting items. It may be that of one which has gone.
+func (p *Pacer) FillDeadline() quota.Instant { return p.fillDeadline }
+
+// Joining tells of an item that is about to join those that wait.
+func (p *Pacer) Joining(now quota.Instant, waiting int, fillDeadline quota.Instant) {
 	if waiting == 0 {
-		p.lastCall = quota.Forever
+		p.fillDeadline = quota.Forever
 	}
-	p.lastCall = min(p.lastCall, lastCall)
+	p.fillDeadline = min(p.fillDeadline, fillDeadline)
+	p.caller.joining(now, waiting+p.running == 0, p.runTime)
 }
 
-// Ran tells how long a batch took.
-func (p *Pacer) Ran(d time.Duration) { p.runTime = d }
-
-// Started tells of a batch that has just been charged to some windows, and of how many items still wait.
-func (p *Pacer) Started(now quota.Instant, items, waiting int, windows []admit.Room) {
-	full := items == p.most
-	p.cutShort = !full && waiting > 0
-	p.partialAt = now
-	sinceLast := now.Sub(p.lastStart)
-	for i, room := range windows {
-		fresh := window{allowance: allowanceOf(room), free: room.Free, requests: 1}
-		if i == len(p.windows) {
-			p.windows = append(p.windows, fresh)
-		} else if room.Per > 0 && sinceLast > room.Per {
-			p.windows[i] = fresh
-		}
-		wait := p.windows[i].started(room, full, sinceLast, p.runTime)
-		p.partialAt = max(p.partialAt, now.Add(wait))
-	}
-	p.lastStart = now
+// Batch describes a batch that has just been charged, and the items that it has left waiting.
+type Batch struct {
+	Items, Waiting int
+	FillDeadline   quota.Instant // that of no waiting item is earlier
+	Windows        []admit.Room  // that it counts against
 }
 
-// window is what a pacer remembers of one window, from the start of the latest batch.
-type window struct {
-	allowance float64 // what was left of it
-	free      int64
-	requests  float64 // how many are usually spent from one batch to the next
+// Started tells of a batch, and reports whether that was cut short.
+func (p *Pacer) Started(now quota.Instant, b Batch) (cutShort bool) {
+	full := b.Items == p.most
+	p.cutShort = !full && b.Waiting > 0
+	p.fillDeadline = b.FillDeadline
+	p.running++
+	p.batches.started(now, full, p.runTime, b.Windows)
+	p.caller.started(now, p.runTime)
+	return p.cutShort
 }
 
-// countRequests updates requests. Other batchers, jobs and processes may use the window too, and their requests need
-// their gaps as well.
-func (w *window) countRequests(room admit.Room) {
-	const (
-		memory   = 4 // about how many counts make up the average
-		mostRise = 4 // a count is cut to this many times the average, so that one burst does not pass for steady use
-	)
-	spent := w.free - room.Free
-	w.free = room.Free
-	if spent > 0 { // otherwise a refill has hidden them
-		w.requests += (min(float64(spent), mostRise*w.requests) - w.requests) / memory
-	}
+// Ended tells that a batch has ended, and how long it took.
+func (p *Pacer) Ended(now quota.Instant, took time.Duration) {
+	p.running--
+	p.runTime = took
+	p.caller.lastResult = now
 }
 
-func allowanceOf(room admit.Room) float64 { return float64(max(room.Capacity/allowanceParts, 1)) }
+// RequestWaits tells that a running batch has begun to wait for a request's turn.
+func (p *Pacer) RequestWaits() { p.waitingRequests++ }
 
-// started takes in a batch that starts some time after the last, and returns how long the next partial one must wait.
-func (w *window) started(room admit.Room, full bool, sinceLast, runTime time.Duration) time.Duration {
-	w.countRequests(room)
-	requests := w.requests
-	gap, untilRefill := gapOf(room, runTime)
-	w.allowance = min(w.allowance+float64(sinceLast)/float64(gap), allowanceOf(room))
-	// A full batch is free, unless it goes in place of a partial one that was waiting.
-	if !full || w.allowance < requests {
-		w.allowance = max(w.allowance-requests, 0)
-	}
-	wait := time.Duration(max(requests-w.allowance, 0) * float64(gap))
-	return min(wait, max(untilRefill, gap))
+// RequestStarted ends that wait, for a batch with so many items. windows is nil if the request has failed.
+func (p *Pacer) RequestStarted(now quota.Instant, items int, windows []admit.Room) {
+	p.waitingRequests--
+	p.requests.started(now, items == p.most, p.runTime, windows)
 }
 
-// gapOf returns a window's gap, which is never less than that at which its limit can be kept up for ever.
-func gapOf(room admit.Room, runTime time.Duration) (gap, untilRefill time.Duration) {
-	untilRefill = room.Left
-	period := room.Per + min(runTime, room.Margin) // a window counts a request from its arrival
-	if room.Per > 0 {
-		untilRefill = min(untilRefill, period)
-	}
-	gap = max(period/time.Duration(max(room.Capacity, 1)), 1)
-	if room.Free > 0 { // otherwise the window itself holds the next batch, for no longer than it must
-		gap = max(gap, untilRefill/time.Duration(room.Free+1))
-	}
-	return gap, untilRefill
+// loneCaller recognises a caller who submits an item only when the last has returned. No wait could fill such a batch.
+//
+// The evidence is an item that came soon after a result, and then waited for long with no other coming. From then on
+// items go at once, for as long as each comes alone and as promptly.
+type loneCaller struct {
+	isKnown   bool
+	thinkTime time.Duration // from a result to the item that was the evidence
+
+	lastResult quota.Instant
+
+	// These are of the latest item.
+	cameAlone   bool // no other was waiting or running
+	cameAt      quota.Instant
+	afterResult time.Duration
 }
 
-// Windows returns the windows on requests that the path from s has below the stage top, which may be nil.
-func Windows(now quota.Instant, s, top *admit.Stage) (windows []admit.Room) {
-	for ; s != top; s = s.Parent {
-		for room := range s.Rooms(now) {
-			if room.Window && quota.SameUnit(room.Unit, quota.Requests) {
-				windows = append(windows, room)
-			}
-		}
-	}
-	return windows
+func (c *loneCaller) joining(now quota.Instant, alone bool, runTime time.Duration) {
+	c.cameAlone = alone
+	c.cameAt = now
+	c.afterResult = now.Sub(c.lastResult)
+	isPrompt := c.afterResult <= max(2*c.thinkTime, runTime)
+	c.isKnown = c.isKnown && alone && isPrompt
 }
 
-// Together returns the windows of two members of a pool as those of one. A window that only one has is left out,
-// since the other can take the batches when it is spent.
-func Together(first, second []admit.Room) (both []admit.Room) {
-	for _, w := range first {
-		i := slices.IndexFunc(second, func(other admit.Room) bool { return other.Per == w.Per })
-		if i >= 0 {
-			other := second[i]
-			w.Capacity += other.Capacity
-			w.Free += other.Free
-			// A window that is unused has no time left, and nothing to give back.
-			w.Left = min(cmp.Or(w.Left, other.Left), cmp.Or(other.Left, w.Left))
-			both = append(both, w)
-		}
+func (c *loneCaller) started(now quota.Instant, runTime time.Duration) {
+	const longWait = 4 // times as long as the caller has needed to come back
+	if c.cameAlone && now.Sub(c.cameAt)/longWait > max(c.afterResult, runTime) {
+		c.isKnown = true
+		c.thinkTime = c.afterResult
 	}
-	return both
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/policy"
@@ -102,7 +103,8 @@ func (c *checker) markLeavers(events []event) {
 	for _, e := range ofKind(events, resolved) {
 		_, limited := errors.AsType[*policy.LimitedError](e.Err)
 		fromContext := errors.Is(e.Err, context.Canceled) || errors.Is(e.Err, context.DeadlineExceeded)
-		if j := c.jobs[e.Job]; j.Call == itemCall && fromContext && !limited && !errors.Is(e.Err, errScripted) {
+		afterItsBatch := fromContext && strings.Contains(e.Err.Error(), "the last attempt failed")
+		if j := c.jobs[e.Job]; j.Call == itemCall && fromContext && !limited && !afterItsBatch && !errors.Is(e.Err, errScripted) {
 			j.left = true
 		}
 	}

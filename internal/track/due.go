@@ -22,12 +22,19 @@ func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
 		q.holdForReserve(h)
 	}
 
+	isLargeNeed := q.isBucket() && need > 1
+	if isLargeNeed {
+		h.firmUntil(q.bucketDue(need + d.reserve))
+	}
+
 	hasRetryTime := q.retryAt != quota.Forever && q.lastSent < q.retryAt
 	// Rivals for a gradual quota would all come back at the named time, when there is room for one.
 	wouldRace := q.refill.isGradual() && q.depletion.hasRival
 	switch {
 	case hasRetryTime && !wouldRace:
 		h.certainUntil(q.retryAt, q)
+	case isLargeNeed && !q.depletion.hasRival:
+		h.firmUntil(min(q.gradualDue(need, d.reserve), q.window.latestReset())) // a full bucket gains nothing
 	case q.refill.isGradual():
 		h.firmUntil(q.gradualDue(need, d.reserve))
 	case q.knowsRefill():
@@ -90,6 +97,22 @@ func (q *quotaModel) gradualDue(need, reserve int64) quota.Instant {
 		return q.lastSent.Add(pastReset) // a user who documents a limit wants no refusal at the reset
 	}
 	return q.lastSent.Add(max(wait, divideWait(toReset, carriedOver/need)))
+}
+
+// bucketDue returns the earliest time at which a bucket can have a large need. The interval and a named wait suit
+// the cost of recent requests, and this job's may be many times that.
+func (q *quotaModel) bucketDue(need int64) quota.Instant {
+	lacking := min(need, q.limit) - max(q.credit.left(), 0)
+	refillsByReset := q.limit - q.credit.lowest()
+	if lacking <= 0 || refillsByReset <= 0 {
+		return quota.Always
+	}
+	toReset := clampWait(q.window.earliestReset().Sub(q.heardAt))
+	from := q.heardAt
+	if q.credit.inFlight() > 0 {
+		from = q.lastSent
+	}
+	return from.Add(scaleWait(toReset, float64(lacking)/float64(refillsByReset)))
 }
 
 // windowDue returns when need has come back to an empty window.
