@@ -23,7 +23,7 @@ type checker struct {
 	awaitedRuns []*run  // that had a wait behind them when they started
 
 	mayHaveOpenGate bool // there may have been a deadlock
-	lostTrack       bool // the trace does not show whether a batch was cancelled
+	lostTrack       bool // the script has come to something that the checker has no model of
 
 	draining  bool // Shutdown has been called
 	closed    bool
@@ -71,7 +71,7 @@ func check(s *script, trace []event, seen map[string]int) (judged []event, err e
 
 // outcomesHidden reports whether a call of Do or Map may be held although its job is not running.
 // What becomes of that job can then no longer be seen in time, so the model cannot follow the trace.
-// Nor can it once it has lost track of a batch.
+// Nor can it once it has lost track for another reason.
 func (c *checker) outcomesHidden() bool {
 	return c.lostTrack || slices.ContainsFunc(c.waits, func(w *wait) bool {
 		j := w.jobs[0]

@@ -52,6 +52,7 @@ func (c *checker) endRun(j *job, how ending) {
 	r.endedIn = c.moment
 	r.ends = how
 	c.seen["attempt "+string(how)]++
+	c.noteEndAtMember(r)
 
 	if !j.wantsRetry() {
 		c.move(j, finished)

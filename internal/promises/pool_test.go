@@ -21,6 +21,22 @@ type pool struct {
 type member struct {
 	memberSpec
 	*node
+	streak int // at least as many as its latest attempts that have failed in a row
+}
+
+// noteEndAtMember gives up on a script once a member may be failing. The scheduler's own tests cover that.
+func (c *checker) noteEndAtMember(r *run) {
+	const shortestStreak = 5
+	for _, m := range c.members {
+		switch {
+		case m == nil, m.node != r.site, r.batch != nil:
+		case r.ends != succeeds:
+			m.streak++
+			c.lostTrack = c.lostTrack || m.streak >= shortestStreak
+		case !r.throttled:
+			m.streak = 0
+		}
+	}
 }
 
 func (c *checker) addPools() {
@@ -50,7 +66,7 @@ func (p *pool) serve(n *node) {
 func (c *checker) addMember(i int) {
 	spec := c.script.Members[i]
 	p := c.find(spec.Pool, nil).pool
-	m := &member{spec, c.newNode(p.node, memberName(i), place{Values: spec.Values})}
+	m := &member{memberSpec: spec, node: c.newNode(p.node, memberName(i), place{Values: spec.Values})}
 	c.members[i] = m
 	p.members = append(p.members, m)
 	p.standIn.shared = p.standIn.shared || m.sharesValue()

@@ -116,10 +116,13 @@ func (c *checker) rebuild(at int, perKey []spec) {
 	for _, key := range c.find(at, []string{"a"}).parent.children {
 		for i, m := range key.meters[len(key.meters)-len(perKey):] {
 			m.set(c.now, perKey[i])
+			running := where(m.runs, func(r *run) bool { return r.end == forever })
+			// A gate that this overdraws lends by a rule of its own, which the random tests of Rebuild check.
+			c.lostTrack = c.lostTrack || m.isGate() && int64(len(running)) > m.Size
 			if len(key.queue) > 0 {
 				c.seen["key rebuilt while jobs wait"]++
 			}
-			if slices.ContainsFunc(m.runs, func(r *run) bool { return r.end == forever }) {
+			if len(running) > 0 {
 				c.seen["key rebuilt while jobs run"]++
 			}
 		}
