@@ -102,6 +102,8 @@ func TestJobsLeaveNothingAttachedToALongLivedContext(t *testing.T) {
 	require.NoError(t, s.Wait(t.Context()))
 	assert.Eventually(t, func() bool {
 		runtime.GC()
+		// The sweep must not run during the next collection, since reading a weak pointer then keeps its channel alive.
+		time.Sleep(10 * time.Millisecond)
 		return parent.attached.Load() == 0
 	}, time.Minute, time.Millisecond)
 }
