@@ -66,9 +66,8 @@ func TestMendedMemberComesBack(t *testing.T) {
 		r.add("large", policy.NewGate(10, 0))
 		r.add("small", startWindow(5, time.Hour))
 		job := r.failingAt(func(member string) bool { return member == "large" && r.now() < 5*time.Minute })
-		var futures []*scheduler.Future[string]
 		for range 100 {
-			futures = append(futures, scheduler.Submit(r.ctx, r.pool, job, retryOnAny))
+			scheduler.Submit(r.ctx, r.pool, job, retryOnAny)
 		}
 		r.at(6 * time.Minute)
 		assert.GreaterOrEqual(t, r.Stats().Finished, uint64(99))

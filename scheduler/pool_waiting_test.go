@@ -40,7 +40,7 @@ func TestFallbackPassesAFirstJobThatItCouldNeverTake(t *testing.T) {
 }
 
 func TestPoolFailsAJobThatCannotOutlastItsMembersPauses(t *testing.T) {
-	onRig(t, func(t *testing.T, r *rig) {
+	onRig(t, func(_ *testing.T, r *rig) {
 		api := r.Endpoint("api", policy.NewGate(1, 0))
 		pool := scheduler.NewPool[int](api, "keys")
 		pool.Add("only", 1)
@@ -56,8 +56,20 @@ func TestPoolFailsAJobThatCannotOutlastItsMembersPauses(t *testing.T) {
 	})
 }
 
+func TestFallbackCountsASharedQuotaOnce(t *testing.T) {
+	onPool(t, func(t *testing.T, r poolRig) {
+		shared := oneIn(time.Second)
+		r.add("a", shared)
+		r.add("b", shared)
+		r.pool.AddFallback("metered", "metered", 10*time.Second)
+		r.queue(30, 0)
+		r.at(time.Millisecond)
+		assert.Len(t, r.started("metered"), 19)
+	})
+}
+
 func TestRemovingAMemberFailsTheJobsThatOnlyItCouldStart(t *testing.T) {
-	onRig(t, func(t *testing.T, r *rig) {
+	onRig(t, func(_ *testing.T, r *rig) {
 		pool := scheduler.NewPool[int](r.Scheduler, "keys")
 		pool.Add("free", 1)
 		pool.Add("priced", 2, policy.InUnit("tokens", startWindow(10, time.Hour)))

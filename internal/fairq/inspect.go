@@ -84,7 +84,7 @@ func (n *Node[J]) Describe(backlog report.Target, now quota.Instant) report.Targ
 func (n *Node[J]) Members(backlog report.Target, now quota.Instant) (members report.Members) {
 	var none J
 	if first := n.Front(); first != none && isPooled(first.Options()) {
-		for m := range first.Pool().Members {
+		for _, m := range withOwnQuota(first.Pool().tiers) {
 			members = append(members, m.describe(n, backlog, now))
 		}
 	}

@@ -2,7 +2,6 @@ package fairq
 
 import (
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/list"
@@ -165,7 +164,7 @@ func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (me
 			break
 		}
 	}
-	for _, m := range slices.Concat(tiers...) {
+	for _, m := range withOwnQuota(tiers) {
 		member := m.describe(n, backlog, now)
 		member.After = 0 // the jobs in question are overdue for this member too
 		if refusal := t.answers.refusalBy(m.Node); refusal != nil && refusal.Answer == quota.NotBefore {

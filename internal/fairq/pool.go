@@ -70,6 +70,20 @@ func (p *Pool[J]) Members(yield func(*Member[J]) bool) {
 	}
 }
 
+// withOwnQuota returns the members of some tiers, without those whose every policy an earlier one has. A forecast adds up
+// its members, and must not count one quota twice.
+func withOwnQuota[J Job[J]](tiers [][]*Member[J]) []*Member[J] {
+	seen := map[*admit.Meter]bool{}
+	return slices.DeleteFunc(slices.Concat(tiers...), func(m *Member[J]) bool {
+		addsNothing := len(m.Node.Links()) > 0
+		for _, l := range m.Node.Links() {
+			addsNothing = addsNothing && seen[l.Meter]
+			seen[l.Meter] = true
+		}
+		return addsNothing
+	})
+}
+
 // isPooled reports whether a job with these options has a pool.
 func isPooled(options *Options) bool { return options != nil && options.QueuedAt != nil }
 

@@ -1,7 +1,5 @@
 package promises_test
 
-import "slices"
-
 // This file applies the player's steps to the checker's records.
 
 func (c *checker) step(e event) {
