@@ -67,8 +67,8 @@ type account struct {
 	strayRefusals int
 	strayEvidence strayEvidence
 
-	shared *sharedAccount // nil outside a fleet
-	pool   *pool          // nil unless its credential is a pool's
+	shared *sharedAccount  // nil outside a fleet
+	pool   *credentialPool // nil unless its credential is a pool's
 }
 
 // hasKnownLimit reports whether the account has lately shown a limit.

@@ -92,8 +92,8 @@ func (d *directory) blameNamedWaitLocked(r *requestState, o *outcome, b *bucket)
 // route's bucket remembers it, in order to take it back if the blame widens.
 func (d *directory) quarantineLocked(r *requestState, s *scope) {
 	evidence := &r.routeBucket().limitEvidence // before the route itself may move
-	if r.pooled != nil && s == r.url {
-		r.pooled.pool.singleOutLocked(r, urlWidth) // first, so that the URL's waiting requests move with it
+	if r.poolState != nil && s == r.url {
+		r.poolState.pool.giveOwnLaneLocked(r, urlWidth) // first, so that the URL's waiting requests move with it
 	}
 	d.setBucketLocked(s, d.newBucketForLocked(r.account, s))
 	s.quarantined = true

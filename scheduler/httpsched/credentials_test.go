@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
+	"net/url"
+	"os"
 	"testing"
 	"testing/synctest"
 
@@ -45,8 +48,9 @@ func TestCredentialGoesOnlyToItsHost(t *testing.T) {
 	for _, c := range []struct {
 		hosts, with, without []string
 	}{
-		{[]string{"api.test", " API.Test. ", "api.test/v1", "http://api.test", "api.test:80"}, append(secure, "http://api.test", "http://api.test/?to=https://api.test"), never},
+		{[]string{"api.test", " API.Test. ", "api.test/v1"}, append(secure, "http://api.test", "http://api.test/?to=https://api.test"), never},
 		{[]string{"https://api.test", "HTTPS://api.test:443/v1/", "api.test:443"}, secure, append(never, "http://api.test")},
+		{[]string{"http://api.test", "api.test:80", "HTTP://api.test:80/"}, []string{"http://api.test", "http://api.test:80"}, append(secure, "http://api.test:443")},
 		{[]string{"api.test:8080", "http://api.test:8080/"}, []string{"http://api.test:8080", "https://api.test.:8080"}, append(never, secure...)},
 		{[]string{"[::1]:8080"}, []string{"http://[::1]:8080"}, []string{"http://[::1]", "http://[::2]:8080"}},
 	} {
@@ -58,6 +62,21 @@ func TestCredentialGoesOnlyToItsHost(t *testing.T) {
 				}
 				for _, url := range c.without {
 					assert.Empty(t, r.body(url), url)
+				}
+			})
+		}
+	}
+}
+
+func TestCredentialsForTwoPortsStayApart(t *testing.T) {
+	for _, hosts := range [][2]string{{"api.test:80", "api.test:443"}, {"http://api.test", "https://api.test"}, {"api.test:80", "api.test"}} {
+		plain, secure := httpsched.WithCredentials(hosts[0], "X-Key", "plain"), httpsched.WithCredentials(hosts[1], "X-Key", "secure")
+		for _, opts := range [][]httpsched.Option{{plain, secure}, {secure, plain}} {
+			bubble(t, fmt.Sprint(hosts), func(t *testing.T) {
+				r := newRig(t, echoKey, opts...)
+				for range 2 {
+					assert.Equal(t, "plain", r.body("http://api.test"))
+					assert.Equal(t, "secure", r.body("https://api.test"))
 				}
 			})
 		}
@@ -151,5 +170,43 @@ func TestCredentialLeaksNowhere(t *testing.T) {
 		fmt.Fprintf(&seen, "%s %v %v %v %v %+v %#v", stats, err, errors.Unwrap(err), resp.Request, inspected, transport, transport)
 		assert.Contains(t, seen.String(), "api.test #")
 		assert.NotContains(t, seen.String(), "secret")
+	})
+}
+
+// discreetError leaves its cause out of its text.
+type discreetError struct{ cause error }
+
+func (e discreetError) Error() string { return "failed" }
+func (e discreetError) Unwrap() error { return e.cause }
+
+func TestCredentialIsInNoCauseOfAnError(t *testing.T) {
+	timeout := &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded}
+	leaky := &url.Error{Op: "Post", URL: "https://proxy.test/?key=secret", Err: timeout}
+	for name, baseErr := range map[string]error{"plain": leaky, "hidden": discreetError{leaky}, "joined": errors.Join(io.EOF, leaky)} {
+		bubble(t, name, func(t *testing.T) {
+			transport := httpsched.NewTransport(httpsched.WithCredentials("api.test", "Authorization", "Bearer secret"),
+				httpsched.WithBase(baseFunc(func(*http.Request) (*http.Response, error) { return nil, baseErr })))
+			_, err := transport.RoundTrip(newRequest(t.Context(), http.MethodPost, api, nil))
+			assert.NotContains(t, fmt.Sprintf("%v %#v", err, err), "secret")
+			assert.NotErrorAs(t, err, new(*url.Error))
+			assert.NotErrorAs(t, err, new(discreetError))
+			require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+			require.ErrorIs(t, err, leaky)
+			assert.True(t, os.IsTimeout(err))
+
+			netErr, ok := errors.AsType[net.Error](err)
+			require.True(t, ok)
+			assert.NotContains(t, netErr.Error(), "secret")
+			harmless, _ := errors.AsType[*net.OpError](err)
+			assert.Same(t, timeout, harmless)
+		})
+	}
+	bubble(t, "and the transport still knows that the request never left", func(t *testing.T) {
+		dialErr := &net.OpError{Op: "dial", Err: errors.New("no route for secret")}
+		r := newRig(t, baseFunc(func(*http.Request) (*http.Response, error) { return nil, dialErr }),
+			httpsched.WithCredentials("api.test", "X-Key", "secret"))
+		_, _, err := call(r.Client, newRequest(t.Context(), http.MethodPost, api+"/orders", nil))
+		assert.NotContains(t, err.Error(), "secret")
+		assert.Greater(t, len(r.sent("/orders")), 1)
 	})
 }

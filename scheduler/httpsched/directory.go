@@ -70,7 +70,7 @@ func newCache[K comparable, V any]() *simplelru.LRU[K, V] {
 }
 
 // enter registers a request, and points r.movable at the bucket where it should wait.
-func (d *directory) enter(r *requestState, c credentials) {
+func (d *directory) enter(r *requestState, c requester) {
 	r.began = time.Now()
 
 	d.mu.Lock()
@@ -103,8 +103,8 @@ func (d *directory) record(r *requestState, o *outcome, reservation *scheduler.R
 	d.recogniseVendorLocked(r, o)
 	r.amendByVendor(o)
 	r.detectForbidden(o)
-	if r.pooled != nil {
-		r.pooled.pool.judgeLocked(r, o) // first, since the report may let the next request start
+	if r.poolState != nil {
+		r.poolState.pool.judgeCredentialLocked(r, o) // first, since the report may let the next request start
 	}
 	if o.isolatedByServer() {
 		o.report.Isolated = true
@@ -123,8 +123,8 @@ func (d *directory) record(r *requestState, o *outcome, reservation *scheduler.R
 		d.noteServedLocked(r, o)
 	}
 
-	if r.pooled != nil {
-		r.pooled.pool.noteBucketsLocked(r)
+	if r.poolState != nil {
+		r.poolState.pool.noteBucketsLocked(r)
 	}
 
 	report := o.report
@@ -153,18 +153,18 @@ func (d *directory) leave(r *requestState) {
 }
 
 // accountOfLocked gives a request its plan, and returns the account that the plan puts it in.
-func (d *directory) accountOfLocked(r *requestState, c credentials) *account {
+func (d *directory) accountOfLocked(r *requestState, c requester) *account {
 	d.planLocked(r)
 	return d.plannedAccountLocked(r, c)
 }
 
 // plannedAccountLocked is accountOfLocked for a request that has its plan.
-func (d *directory) plannedAccountLocked(r *requestState, c credentials) *account {
+func (d *directory) plannedAccountLocked(r *requestState, c requester) *account {
 	if kind := r.plan.Kind; kind != nil && kind.Partition != "" {
 		c.partition = kind.Partition
-		c.owner = c.identity(fastHash)
+		c.fastID = c.identity(fastHash)
 	}
-	return d.accountLocked(c.owner, r.plan.Quota, c.label)
+	return d.accountLocked(c.fastID, r.plan.Quota, c.label)
 }
 
 // accountLocked finds or makes an account. label is slow, so it is called only for a new one.
@@ -197,8 +197,8 @@ func (d *directory) findScopesLocked(r *requestState, a *account) {
 	d.serial++
 	a.concurrent = a.concurrent || len(a.all.busy) > 0
 	a.notePlan(&r.plan)
-	if r.pooled != nil {
-		a.pool = r.pooled.pool
+	if r.poolState != nil {
+		a.pool = r.poolState.pool
 	}
 	r.account = a
 	r.group = d.childScopeLocked(&a.all, r.hashes.group)
@@ -257,7 +257,7 @@ func (d *directory) moveLocked(requests []*requestState) {
 	for _, r := range requests {
 		switch {
 		case r.isStandIn():
-			lanes = append(lanes, r.pooled.lane)
+			lanes = append(lanes, r.poolState.lane)
 		case !r.hasUserTarget():
 			to := r.address()
 			moves[to] = append(moves[to], r.movable)

@@ -46,6 +46,8 @@
 // How requests are grouped:
 //
 //   - An account is one credential at one host. Its label is its key in the scheduler.
+//   - A requester is whose request it is, secrets and all. An account's owner is the same
+//     with the secrets hashed (key.go).
 //   - A scope is a set of an account's requests. Scopes nest, as the example below shows.
 //   - A bucket is a queue with a tracker, for requests that are believed to share a quota.
 //     A request waits in the bucket of the narrowest of its scopes that has one.
@@ -110,16 +112,22 @@
 //
 // # Pools
 //
-// A pool is the credentials that [WithCredentials] gives one host. Its requests wait outside
-// any account, and enter one only when the scheduler has chosen it (pool.go).
+// A pool is the credentials that [WithCredentials] gives one origin, which is a host and a
+// port (origin.go). Its requests wait outside any account, and enter one only when the
+// scheduler has chosen it (pool.go).
 //
 //   - A lane is the waiting requests that belong in the same bucket, whichever credential
-//     they get. Usually that is one route (lane.go).
+//     they get. Usually that is one route (lane.go, lanekey.go).
 //   - A stand-in is a request that is never sent. A lane has one in each account, which
 //     shows where the lane's requests would wait there.
 //   - The lead is the credential whose buckets decide which lanes share a queue.
+//   - A credential's suitability for a lane depends on its rest and on its bucket. The
+//     lane's requests may start on the most suitable ones (laneupdate.go).
 //   - A rejection is a response that turns a credential away, such as a 401. The credential
-//     is set aside for a rest, and is then on trial until it is served (standing.go).
+//     is set aside for a rest, and is then on trial until it is served (availability.go).
+//   - A repeat is a request's attempt on a credential that has already rejected it.
+//   - A credential is proven bad once another has served a request that it rejected, and
+//     until it serves one itself (rejection.go).
 //
 // # Where to start reading
 //

@@ -19,7 +19,7 @@ const pollInterval = 2 * time.Second
 
 // readFleet fetches the entries that a request needs before it enters. The vendor comes first,
 // since its rules decide the account. The directory is not locked while Redis is called.
-func (d *directory) readFleet(ctx context.Context, r *requestState, c credentials) {
+func (d *directory) readFleet(ctx context.Context, r *requestState, c requester) {
 	d.readVendors(ctx, r)
 	d.mu.Lock()
 	entries := d.accountOfLocked(r, c).shared.entries

@@ -160,7 +160,7 @@ func (r *requestState) closeBucket(o *outcome, within *scope) {
 // request has other buckets to go to, so its lane decides.
 func (r *requestState) failIfClosed(now time.Time) {
 	b := r.own.currentBucket()
-	if now.Before(b.closedUntil) && !r.hasUserTarget() && r.pooled == nil {
+	if now.Before(b.closedUntil) && !r.hasUserTarget() && r.poolState == nil {
 		r.movable.Cancel(b.closedErr)
 	}
 }

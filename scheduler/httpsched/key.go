@@ -17,33 +17,33 @@ type Key struct {
 	Secret string
 }
 
-// credentials says whose request this is. It refers to the secrets, so the directory keeps only
+// requester says whose request this is. It refers to the secrets, so the directory keeps only
 // the identity and the label that it yields.
-type credentials struct {
+type requester struct {
 	Key                       // the user's key, or else just the host's name
 	req         *http.Request // where to look for secrets; nil if the user gave the key
 	jwtSubjects jwtCache
 	partition   string   // see vendors.Kind.Partition
-	pooled      string   // what identifies a credential of WithCredentials, or ""
-	owner       identity // by fastHash. It is worked out early, to keep that work outside the directory's lock
+	credential  string   // what identifies a credential of WithCredentials, or ""
+	fastID      identity // its identity by fastHash. It is worked out early, to keep that work outside the directory's lock
 }
 
-func (t *Transport) credentialsOf(req *http.Request, host string) credentials {
-	c := credentials{Key: Key{Name: host}, req: req, jwtSubjects: t.jwtSubjects}
+func (t *Transport) requesterOf(req *http.Request, host string) requester {
+	c := requester{Key: Key{Name: host}, req: req, jwtSubjects: t.jwtSubjects}
 	if t.key != nil {
-		c = credentials{Key: t.key(req)}
+		c = requester{Key: t.key(req)}
 	}
-	c.owner = c.identity(fastHash)
+	c.fastID = c.identity(fastHash)
 	return c
 }
 
-// identity is credentials with nothing secret left in them.
+// identity is a requester with nothing secret left in it.
 type identity struct {
 	name   string
 	secret uint64 // a hash of all the secrets, or 0 if there are none
 }
 
-func (c credentials) identity(hash func(string) uint64) identity {
+func (c requester) identity(hash func(string) uint64) identity {
 	id := identity{name: c.Name}
 	add := func(secret string) {
 		if secret != "" {
@@ -51,7 +51,7 @@ func (c credentials) identity(hash func(string) uint64) identity {
 		}
 	}
 	add(c.partition)
-	add(c.pooled)
+	add(c.credential)
 	if c.req == nil {
 		add(c.Secret)
 		return id
@@ -78,7 +78,7 @@ const hashMark = " #"
 
 // label returns the account's key in the scheduler, such as "api.example.com #1f2e3d4c5b6a7988".
 // The hash is left out if there is no secret, unless the name could be mistaken for having one.
-func (c credentials) label() string {
+func (c requester) label() string {
 	id := c.identity(stableHash)
 	if id.secret == 0 && !strings.Contains(id.name, hashMark) {
 		return id.name

@@ -20,17 +20,17 @@ type Option func(*config)
 
 // config is what the options have set. It does not change once the transport is made.
 type config struct {
-	base          http.RoundTripper
-	parent        Parent
-	parser        *hdr.Parser // nil stands for the built-in one
-	inspect       func(*http.Response, *quota.Report)
-	key           func(*http.Request) Key
-	policyPerKey  func(name string) (policy.Policy, error)
-	patterns      patterns
-	noVendorRules bool
-	fleet         *fleet
-	credentials   []*credentialList // from WithCredentials, one for each host
-	trials        trials            // nil without that option
+	base            http.RoundTripper
+	parent          Parent
+	parser          *hdr.Parser // nil stands for the built-in one
+	inspect         func(*http.Response, *quota.Report)
+	key             func(*http.Request) Key
+	policyPerKey    func(name string) (policy.Policy, error)
+	patterns        patterns
+	noVendorRules   bool
+	fleet           *fleet
+	credentialLists []*credentialList // from WithCredentials, one for each host
+	trials          trials            // nil without that option
 
 	documented      []quota.Limit                 // from WithLimits
 	trackerSettings []func(*policy.Tracker) error // applied to each bucket's tracker

@@ -28,6 +28,8 @@ type outcome struct {
 	report   quota.Report
 	parsedAt time.Time // received, but on the scheduler's clock, which the times in report are on
 
+	credential *credential // the one that a pool gave the attempt, or nil
+
 	sent, received time.Time
 	queuedFor      time.Duration // how long the attempt waited for its turn
 	pause          time.Duration // for how long the request's target was paused, once it had the report
@@ -38,7 +40,7 @@ type outcome struct {
 	date        time.Time // zero unless it has a valid Date header
 	cached      bool      // it came from a cache, so it says nothing of the server's present state
 	perResource bool      // it names its bucket as Discord does; see bucket.perResource
-	rejected    bool      // it turns away a pool's credential
+	rejected    bool      // it is a rejection of that credential
 	tooCostly   bool      // a quota refused the request because it has some left, but too little
 
 	// These are set if there was none.
@@ -99,6 +101,8 @@ func (o *outcome) asError() error {
 	switch {
 	case o.err != nil:
 		return redactedError{errors.Join(o.err, o.contextErr)}
+	case o.rejected:
+		return fmt.Errorf("%s was rejected: the server answered %d", o.credential.name(), o.status)
 	case !o.good(), o.status >= http.StatusInternalServerError, o.status == http.StatusTooManyRequests:
 		return fmt.Errorf("the server answered %d", o.status)
 	}
@@ -119,6 +123,8 @@ func (o *outcome) readResponse(c *config, resp *http.Response) {
 
 	o.status = resp.StatusCode
 	o.header = resp.Header
+	mayBeRejected := o.credential != nil && !o.report.Throttled && (o.report.Final || o.status >= http.StatusBadRequest)
+	o.rejected = mayBeRejected && c.parser.Rejects(resp)
 	o.perResource = o.report.Bucket != "" && resp.Header.Get("X-Ratelimit-Bucket") != ""
 	// A header that is absent is not parsed, since the error would cost an allocation.
 	if date := resp.Header.Get("Date"); date != "" {
@@ -161,6 +167,9 @@ func (o *outcome) readError(err error) {
 	handshakeTimedOut := strings.HasSuffix(err.Error(), "net/http: TLS handshake timeout")
 
 	o.err = err
+	if o.credential != nil {
+		o.err = o.credential.censor(err)
+	}
 	o.report.Unavailable = true
 	o.report.Final = untrusted || notTLS || unknownHost || isMalformed(err)
 	o.unsent = lookupFailed || dialFailed || handshakeTimedOut

@@ -332,10 +332,10 @@ func TestPoolOutlivesAURLThatRejectsAll(t *testing.T) {
 	onKeys(t, "on the only credential that has room", map[string]int{"a": 100, "b": 1, "c": 1}, func(t *testing.T, r *rig, s *keyServer) {
 		s.answerIf(func(_ string, req *http.Request) bool { return req.URL.Path == "/items/7" }, 401, "")
 		r.getEach(3, api+"/items/0")
-		_, err := r.try(t.Context(), api+"/items/7")
-		require.ErrorIs(t, err, context.DeadlineExceeded, "the others might serve it, but not in time")
+		r.group.Go(func() { assert.Equal(t, 401, r.status(api+"/items/7"), "the others might serve it, but not in time") })
+		time.Sleep(100 * time.Millisecond)
 		r.getEach(5, api+"/items/0")
-		assert.Less(t, r.now(), 2*time.Second)
+		assert.Less(t, r.finish(), 2*time.Second)
 	}, httpsched.WithMaxWait(10*time.Second))
 	onKeys(t, "and uses every credential at once afterwards", each(2), func(t *testing.T, r *rig, s *keyServer) {
 		s.answerIf(func(_ string, req *http.Request) bool { return req.URL.Path == "/admin" }, 401, "")

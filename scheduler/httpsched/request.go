@@ -18,7 +18,7 @@ type requestState struct {
 	userTarget    scheduler.Target  // from ContextWithTarget, or nil
 	noVendorRules bool
 	hasDeadline   bool
-	pooled        *pooled // nil unless it has a pool's credentials, or is a stand-in
+	poolState     *poolState // nil unless it has a pool's credentials, or is a stand-in
 
 	// These are set as it enters, and never change.
 	began           time.Time
@@ -64,7 +64,7 @@ func (r *requestState) address() address {
 // unheld reports whether the request goes without a tracker, because its bucket has been abandoned. In a pool, such a
 // bucket would always have room and take every request. So there it keeps its tracker while any other is worth waiting for.
 func (r *requestState) unheld() bool {
-	return r.own.currentBucket().abandoned && (r.pooled == nil || r.pooled.allAbandoned)
+	return r.own.currentBucket().abandoned && (r.poolState == nil || r.poolState.noneOpen)
 }
 
 // routeBucket returns the bucket of the request's route. The request waits there, unless it

@@ -100,11 +100,11 @@ func (b *requestBody) text(length int64) string {
 }
 
 // buffer makes a short body repeatable in two cases. AWS's SDKs never set GetBody, since they expect
-// to do the retrying themselves. And a pooled request must not be lost to a credential that it did not pick.
-func (b *requestBody) buffer(req *http.Request, pooled bool) error {
+// to do the retrying themselves. And a pool's request must not be lost to a credential that it did not pick.
+func (b *requestBody) buffer(req *http.Request, inPool bool) error {
 	short := req.ContentLength > 0 && req.ContentLength <= maxBuffered
 	onlyOnce := !b.empty && b.reopen == nil
-	if !onlyOnce || !short || !pooled && req.Header.Get("Amz-Sdk-Invocation-Id") == "" {
+	if !onlyOnce || !short || !inPool && req.Header.Get("Amz-Sdk-Invocation-Id") == "" {
 		return nil
 	}
 	// One byte more lets the base transport see a body that is longer than it said.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptrace"
 	"strconv"
@@ -75,10 +76,10 @@ func (rt *roundTrip) run(opts []scheduler.JobOption) (*http.Response, error) {
 	var err error
 	rt.reservation, err = scheduler.Reserve(ctx, rt.state.movable, opts...)
 	if err == nil {
-		err = rt.body.buffer(rt.req, rt.state.pooled != nil) // only now, so that a long queue holds no copies of bodies
+		err = rt.body.buffer(rt.req, rt.state.poolState != nil) // only now, so that a long queue holds no copies of bodies
 	}
 	for err == nil {
-		if rt.state.pooled != nil && !rt.takeCredential() {
+		if rt.state.poolState != nil && !rt.takeCredential() {
 			rt.reservation, err = rt.retry(ctx, 0)
 			continue
 		}
@@ -104,10 +105,20 @@ func (rt *roundTrip) run(opts []scheduler.JobOption) (*http.Response, error) {
 // retry gives up the reservation, and waits for another.
 func (rt *roundTrip) retry(ctx context.Context, backoff time.Duration) (*scheduler.Reservation, error) {
 	r := &rt.state
-	if r.pooled != nil {
-		r.pooled.pool.rejoin(r)
+	if p := r.poolState; p != nil {
+		p.pool.rejoin(r, rt.attemptsLeft())
+		if !p.giveUpAt.IsZero() {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(ctx, p.giveUpAt)
+			defer cancel()
+		}
 	}
 	return rt.reservation.Retry(ctx, r.movable, backoff)
+}
+
+// attemptsLeft returns how many more attempts WithAttempts allows.
+func (rt *roundTrip) attemptsLeft() int {
+	return cmp.Or(rt.transport.maxAttempts, math.MaxInt) - rt.attempts
 }
 
 // queueContext returns the context in which a request waits for its turn. The context ends
@@ -137,17 +148,18 @@ func (rt *roundTrip) attempt() retryDecision {
 	rt.attempts++
 	o := &rt.outcome
 	*o = outcome{sent: time.Now()}
+	if p := rt.state.poolState; p != nil {
+		o.credential = p.credential
+	}
 	o.queuedFor = o.sent.Sub(rt.readyAt)
 	err := rt.send()
 	o.received = time.Now()
 	o.parsedAt = rt.reservation.Now()
 	if err == nil {
 		o.readResponse(&rt.transport.config, rt.resp)
-		mayBeRejected := rt.state.pooled != nil && !o.report.Throttled && (o.report.Final || o.status >= http.StatusBadRequest)
-		if rt.state.pooled != nil && o.status >= http.StatusBadRequest {
+		if o.credential != nil && o.status >= http.StatusBadRequest {
 			rt.reservation.BlameMember() // a credential may be suspended, or lack access to a model
 		}
-		o.rejected = mayBeRejected && rt.transport.parser.Rejects(rt.resp)
 	} else {
 		o.readError(err)
 		o.contextErr = rt.req.Context().Err()
@@ -156,7 +168,7 @@ func (rt *roundTrip) attempt() retryDecision {
 		}
 	}
 	decision := rt.transport.directory.record(&rt.state, o, rt.reservation)
-	if p := rt.state.pooled; p != nil {
+	if p := rt.state.poolState; p != nil {
 		decision = p.pool.amendDecision(&rt.state, o, decision)
 	}
 	rt.state.pendingWrites.flush(rt.req.Context())
@@ -182,8 +194,8 @@ func (rt *roundTrip) send() error {
 	}
 
 	base := rt.transport.base
-	if p := rt.state.pooled; p != nil {
-		base = p.credential
+	if c := rt.outcome.credential; c != nil {
+		base = c
 	}
 	resp, err := base.RoundTrip(req) //nolint:bodyclose // cleanUp closes it, unless the caller gets it
 	switch {
@@ -215,7 +227,7 @@ func traceWrite(ctx context.Context, reservation *scheduler.Reservation) context
 // mayRetry reports whether another attempt, which would start after backoff, is allowed, safe and
 // in time. If it would be too late, the result in hand tells the caller more than a timeout would.
 func (rt *roundTrip) mayRetry(queueCtx context.Context, backoff time.Duration) bool {
-	outOfAttempts := rt.attempts == rt.transport.maxAttempts
+	outOfAttempts := rt.attemptsLeft() == 0
 	deadline, hasDeadline := queueCtx.Deadline()
 	tooLate := hasDeadline && time.Until(deadline) <= backoff
 	return !outOfAttempts && !tooLate && safeToRepeat(rt.req, &rt.outcome)
@@ -260,8 +272,8 @@ func (rt *roundTrip) resultOfFailedWait(err error) (*http.Response, error) {
 	_, limited := errors.AsType[*policy.LimitedError](err)
 	timedOut := errors.Is(err, context.DeadlineExceeded) && !limited
 	expired := rt.req.Context().Err() == nil && signatureExpired(err, rt.state.sendBy)
-	onlySetAside := limited && rt.state.pooled != nil && rt.state.pooled.allSetAside // so no quota's return would help
-	outOfTime := timedOut || expired || onlySetAside || errors.Is(err, errGivenUp)
+	stillRejected := limited && rt.outcome.rejected // the rejection is the cause, and not another credential's quota
+	outOfTime := timedOut || expired || stillRejected || errors.Is(err, errGivenUp)
 	switch {
 	case outOfTime && rt.lastResponse != nil:
 		setAge(rt.lastResponse, time.Since(rt.outcome.received))
@@ -270,6 +282,8 @@ func (rt *roundTrip) resultOfFailedWait(err error) (*http.Response, error) {
 		return nil, timeoutError{fmt.Errorf("%w; the last attempt failed with: %w", err, rt.outcome.err)}
 	case expired:
 		return nil, expiredError{fmt.Errorf("%w: %w", ErrSignatureExpired, err)}
+	case rt.state.poolState != nil && errors.Is(err, context.DeadlineExceeded):
+		return nil, rt.state.poolState.pool.faults.addTo(err)
 	}
 	return nil, err
 }

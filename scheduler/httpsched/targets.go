@@ -19,7 +19,7 @@ import (
 //	  route    if the request matches a pattern: the policies of WithRoute
 //	  limit    for each of the vendor's limits that applies: one more level
 //
-// The requests of a pool wait apart, at http/pool/HOST/queue, and are charged at those levels when they start.
+// The requests of a pool wait outside any account, at http/pool/HOST/queue, and are charged at those levels when they start.
 //
 // Statistics and saved state know the levels by these names, so they must not change.
 //

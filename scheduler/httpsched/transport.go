@@ -17,7 +17,7 @@ type Transport struct {
 	config
 	directory   *directory
 	jwtSubjects jwtCache
-	pools       []*pool
+	pools       []*credentialPool
 }
 
 // NewClient returns a client whose transport is [NewTransport].
@@ -36,8 +36,8 @@ func NewTransport(opts ...Option) *Transport {
 		t.base = defaultBase()
 	}
 	t.directory = newDirectory(&t.config)
-	for _, list := range t.credentials {
-		t.pools = append(t.pools, newPool(t, list))
+	for _, list := range t.credentialLists {
+		t.pools = append(t.pools, newCredentialPool(t, list))
 	}
 	return t
 }
@@ -91,19 +91,19 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if p := t.poolFor(req); p != nil {
 		return rt.runInPool(p, jobOptions)
 	}
-	credentials := t.credentialsOf(req, rt.state.summary.Host)
+	requester := t.requesterOf(req, rt.state.summary.Host)
 	if t.fleet != nil && asked.target == nil {
-		t.directory.readFleet(req.Context(), &rt.state, credentials)
+		t.directory.readFleet(req.Context(), &rt.state, requester)
 	}
-	t.directory.enter(&rt.state, credentials)
+	t.directory.enter(&rt.state, requester)
 	defer t.directory.leave(&rt.state)
 	return rt.run(jobOptions)
 }
 
 // poolFor returns the pool whose credentials a request is to carry, or nil.
-func (t *Transport) poolFor(req *http.Request) *pool {
+func (t *Transport) poolFor(req *http.Request) *credentialPool {
 	for _, p := range t.pools {
-		if p.site.covers(req) {
+		if p.origin.covers(req) {
 			return p
 		}
 	}
