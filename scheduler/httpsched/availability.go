@@ -43,8 +43,8 @@ type credential struct {
 	availability availability
 	provenBad    bool          // another has been served in its place, and it has not been served since
 	rest         time.Duration // its latest; 0 while it is in service
-	barsRepeats  bool          // the requests that it has rejected may not try it for now
-	repeatGap    time.Duration // for how long its latest rejection of a repeat barred them; 0 while it is in service
+	barsAppeals  bool          // the requests that it has rejected may not try it for now
+	appealGap    time.Duration // for how long its latest rejection of an appeal barred them; 0 while it is in service
 	returnsAt    time.Time     // when its rest or that gap ends
 
 	rejectedAt     time.Time // when the rejection came that began its rest or that gap
@@ -68,7 +68,7 @@ func (c *credential) requesterOf(r *requestState) requester {
 // restLocked sets a credential aside for its rest.
 func (p *credentialPool) restLocked(c *credential) { p.restrictLocked(c, setAside, c.rest) }
 
-// restrictLocked gives a credential an availability, and bars repeats, for a time. After that it is on trial.
+// restrictLocked gives a credential an availability, and bars appeals, for a time. After that it is on trial.
 func (p *credentialPool) restrictLocked(c *credential, meanwhile availability, lasts time.Duration) {
 	ends := time.Now().Add(lasts)
 	c.returnsAt = ends
@@ -86,17 +86,17 @@ func (p *credentialPool) restrictLocked(c *credential, meanwhile availability, l
 // restoreLocked puts a credential back in service.
 func (p *credentialPool) restoreLocked(c *credential) {
 	c.rest = 0
-	c.repeatGap = 0
+	c.appealGap = 0
 	c.provenBad = false
 	p.setAvailabilityLocked(c, inService, false)
 }
 
-func (p *credentialPool) setAvailabilityLocked(c *credential, a availability, barsRepeats bool) {
-	if c.availability == a && c.barsRepeats == barsRepeats {
+func (p *credentialPool) setAvailabilityLocked(c *credential, a availability, barsAppeals bool) {
+	if c.availability == a && c.barsAppeals == barsAppeals {
 		return
 	}
 	c.availability = a
-	c.barsRepeats = barsRepeats
+	c.barsAppeals = barsAppeals
 	// A lead that gets no requests learns nothing. A brief rest is not worth moving every request for.
 	if p.lead.rest >= longRest {
 		i := slices.IndexFunc(p.credentials, func(c *credential) bool { return c.availability == inService })

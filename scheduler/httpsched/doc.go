@@ -125,7 +125,7 @@
 //     lane's requests may start on the most suitable ones (laneupdate.go).
 //   - A rejection is a response that turns a credential away, such as a 401. The credential
 //     is set aside for a rest, and is then on trial until it is served (availability.go).
-//   - A repeat is a request's attempt on a credential that has already rejected it.
+//   - An appeal is a request's attempt on a credential that has already rejected it.
 //   - A credential is proven bad once another has served a request that it rejected, and
 //     until it serves one itself (rejection.go).
 //

@@ -28,9 +28,9 @@ type laneKey struct {
 type history byte
 
 const (
-	untried    history = iota // nothing that has happened keeps the request from it
-	repeatable                // it has rejected the request, which may try it again whenever it takes repeats
-	ruledOut                  // the request will not try it again
+	untried   history = iota // nothing that has happened keeps the request from it
+	mayAppeal                // it has rejected the request, which may try it again unless it bars appeals
+	ruledOut                 // the request will not try it again
 )
 
 func (s *poolState) historyWith(c *credential) history {
@@ -39,8 +39,8 @@ func (s *poolState) historyWith(c *credential) history {
 		return ruledOut
 	case s.rejectionBy(c) == nil:
 		return untried
-	case s.mayRepeat:
-		return repeatable
+	case s.hasSpareAttempts:
+		return mayAppeal
 	}
 	return ruledOut
 }

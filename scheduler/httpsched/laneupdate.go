@@ -112,9 +112,9 @@ func (l *lane) setExclusionLocked(candidate *scheduler.Candidate[*requestState],
 		// An abandoned bucket is not excluded for the sake of an open one, since only a request can show that it works again.
 		candidate.Excluded = own > max(best, abandoned)
 		candidate.BackSoon = own == restsBriefly
-	case repeatable:
-		candidate.Excluded = own > abandoned || c.barsRepeats
-		candidate.BackSoon = own <= restsBriefly && c.repeatGap < longRest
+	case mayAppeal:
+		candidate.Excluded = own > abandoned || c.barsAppeals
+		candidate.BackSoon = own <= restsBriefly && c.appealGap < longRest
 	case ruledOut:
 		candidate.Excluded = true
 	}

@@ -46,10 +46,10 @@ type poolState struct {
 	isProbe  bool // its latest attempt left while its route was being probed
 	noneOpen bool // none of the credentials that it has yet to try is open to it; see suitability
 
-	rejections []*rejection  // one for each credential that has rejected it
-	mayRepeat  bool          // it has attempts to spare for those credentials
-	ruledOut   []*credential // those that it will not try again
-	giveUpAt   time.Time     // when it stops waiting for the others, if it has been blamed for a rejection; or zero
+	rejections       []*rejection  // one for each credential that has rejected it
+	hasSpareAttempts bool          // WithAttempts leaves it enough to appeal to those
+	ruledOut         []*credential // those that it will not try again
+	giveUpAt         time.Time     // when it stops waiting for the others, if it has been blamed for a rejection; or zero
 
 	ownBuckets map[*credential]ownBucket // where it alone has been given a bucket
 }
@@ -252,7 +252,7 @@ func (p *credentialPool) rejoin(r *requestState, attemptsLeft int) {
 	p.directory.mu.Lock()
 	defer p.directory.mu.Unlock()
 	state := r.poolState
-	state.mayRepeat = attemptsLeft > len(p.untriedLocked(r)) // or a revoked credential could use them all up
+	state.hasSpareAttempts = attemptsLeft > len(p.untriedLocked(r)) // or a revoked credential could use them all up
 	delete(state.ownBuckets, state.credential)
 	if r.own.bucket != nil {
 		if state.ownBuckets == nil {

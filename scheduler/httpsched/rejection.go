@@ -12,7 +12,7 @@ import (
 //
 //   - Another credential serves the request. The first is proven bad, and gets a long rest.
 //   - Every credential rejects it. Their rests end, and for a while that URL's requests do not try them all.
-//   - It is still waiting for the others when the rest ends. It then repeats its attempt on the same credential.
+//   - It is still waiting for the others when the rest ends. It then appeals: it tries the same credential again.
 //   - The credential keeps rejecting it, and serves other requests in between. The request is at fault, and the caller
 //     gets the server's answer unless another credential can start it soon.
 
@@ -80,9 +80,9 @@ func (p *credentialPool) noteRejectedLocked(r *requestState, o *outcome) {
 		p.restLocked(c)
 		return
 	}
-	// A repeat holds back only other repeats. If it began a rest, one bad URL could keep a sound credential from everyone.
-	c.repeatGap = nextRest(c.repeatGap)
-	p.restrictLocked(c, onTrial, c.repeatGap)
+	// An appeal holds back only other appeals. If it began a rest, one bad URL could keep a sound credential from everyone.
+	c.appealGap = nextRest(c.appealGap)
+	p.restrictLocked(c, onTrial, c.appealGap)
 }
 
 func (p *credentialPool) noteServedLocked(r *requestState, o *outcome) {

@@ -37,7 +37,7 @@ func (s *keyServer) rejectURL(path string) {
 	s.answerIf(func(_ string, req *http.Request) bool { return req.URL.Path == path }, 401, "")
 }
 
-func TestPoolRepeatsOnACredentialWhoseRestIsOver(t *testing.T) {
+func TestPoolAppealsToACredentialWhoseRestIsOver(t *testing.T) {
 	for _, maxWait := range []time.Duration{time.Hour, 10 * time.Second} {
 		for fault, servedAt := range map[time.Duration]float64{time.Millisecond: 1, 3 * time.Second: 4} {
 			withOneSpent(t, fault.String(), func(t *testing.T, r *rig, s *keyServer) {
@@ -81,7 +81,7 @@ func TestPoolAnswersAURLThatIsAlwaysRejected(t *testing.T) {
 		assert.Less(t, r.finish(), 1200*time.Millisecond)
 		assert.Len(t, r.sent("/items/1"), 3)
 	})
-	withOneSpent(t, "and its repeats keep nobody else from the credential", func(t *testing.T, r *rig, s *keyServer) {
+	withOneSpent(t, "and its appeals keep nobody else from the credential", func(t *testing.T, r *rig, s *keyServer) {
 		s.rejectURL("/items/1")
 		r.group.Go(func() { assert.Equal(t, 401, r.status(api+"/items/1")) })
 		time.Sleep(10 * time.Minute)
