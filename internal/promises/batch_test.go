@@ -137,6 +137,10 @@ func (c *checker) startBatch(b *job, member int) {
 	for _, m := range of.meters {
 		of.pacedUntil = max(of.pacedUntil, c.now+m.longestWindow())
 	}
+	// The next batch may now save up its tokens, which the scheduler's own tests cover.
+	mayBeCutShort := len(b.items) < of.Most && len(of.node.queue) > 0
+	hasRateOfTokens := slices.ContainsFunc(of.meters, func(m *meter) bool { return m.Tokens && m.Kind == rateKind })
+	c.lostTrack = c.lostTrack || mayBeCutShort && hasRateOfTokens
 	if len(b.items) == of.Most && of.Most > 1 {
 		c.seen["full batch"]++
 	}
