@@ -15,26 +15,24 @@ import (
 // follows that point as it moves. Its State has the present size as its Capacity.
 //
 // It learns from how long jobs take, up to their first report if they make one, and from how they
-// end. Errors keep it from growing, timeouts shrink it, and a cancelled job counts for nothing.
-// It grows only while it is what holds jobs back.
+// end. Errors and timeouts shrink it if their share falls when the load does, or if nothing succeeds.
+// A share that fails at any load does not, and a cancelled job counts for nothing. It grows only
+// while it is what holds jobs back.
 //
 // What it has learned is not saved or shared, and is forgotten after five idle minutes.
 type AdaptiveGate struct {
 	base
-	guard admit.Guard
-	rule  adaptiveRule
+	rule adaptiveRule
 }
 
-// adaptiveKind is that of a rule made with [New], since only such a rule has a Mark for each job.
-var adaptiveKind = &admit.Kind{Name: "adaptive gate", Holds: true, Flat: true, Foreign: true}
+var adaptiveKind = &admit.Kind{Name: "adaptive gate", Holds: true, Flat: true, Marks: true}
 
 // NewAdaptiveGate returns a gate that never has more than most slots, or fewer than 1.
 // It starts with 8, or half of most if that is less.
 func NewAdaptiveGate(most int64) *AdaptiveGate {
 	must("NewAdaptiveGate", positive("most", most))
 	g := &AdaptiveGate{rule: adaptiveRule{most: most, learner: knee.New(most)}}
-	g.guard = admit.Guard{Inner: &g.rule, Name: adaptiveKind.Name}
-	g.init(adaptiveKind, &g.guard)
+	g.init(adaptiveKind, &g.rule)
 	return g
 }
 
@@ -42,9 +40,21 @@ func NewAdaptiveGate(most int64) *AdaptiveGate {
 // stream of work. After longer, a size that suited the server may flood it.
 const adaptiveMemory = 5 * time.Minute
 
-// A job's Mark is how many slots were taken when it started. That is negated once the job has observed
-// a refusal or an outage. It is markNoSample if the job says nothing of the server.
-const markNoSample = 0
+// jobNote is what the rule keeps about a running job, in its claim's Mark.
+type jobNote struct {
+	load    int64 // how many slots were taken when it started, or 0 if the job says nothing of the server
+	refused bool  // whether it has observed a refusal or an outage
+}
+
+// noteIn unpacks a Mark, whose lowest bit is refused.
+func noteIn(c *quota.Claim) jobNote { return jobNote{load: c.Mark >> 1, refused: c.Mark&1 != 0} }
+
+func (n jobNote) writeTo(c *quota.Claim) {
+	c.Mark = n.load << 1
+	if n.refused {
+		c.Mark |= 1
+	}
+}
 
 // adaptiveRule counts slots, and turns each job into a sample for the learner.
 type adaptiveRule struct {
@@ -76,15 +86,16 @@ func (r *adaptiveRule) Take(_ quota.Instant, c *quota.Claim) {
 	r.count(c, 1)
 	// A claim that has been answered before it starts is no request. It is a slot for work that is
 	// under way, such as a child that outlasts the parent whose slot it borrowed.
-	c.Mark = markNoSample
+	var note jobNote
 	if c.Seen == quota.Forever {
-		c.Mark = max(r.running, 1)
+		note.load = max(r.running, 1)
 	}
+	note.writeTo(c)
 }
 
 func (r *adaptiveRule) Update(now quota.Instant, c *quota.Claim, e *quota.Event) bool {
-	if e.Kind == quota.Observed && c.Mark > 0 && (e.Report.Throttled || e.Report.Unavailable) {
-		c.Mark = -c.Mark
+	if e.Kind == quota.Observed && (e.Report.Throttled || e.Report.Unavailable) {
+		jobNote{load: noteIn(c).load, refused: true}.writeTo(c)
 	}
 	if e.Kind != quota.Ended {
 		return false
@@ -116,14 +127,15 @@ func (r *adaptiveRule) mayBeParent(c *quota.Claim) bool {
 
 // sampleOf returns what a job that has just ended with err shows of the server, if anything.
 func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok bool) {
+	note := noteIn(c)
 	switch {
-	case c.Mark == markNoSample:
+	case note.load == 0:
 		return s, false
 	case matches(err, context.Canceled):
 		return s, false
 	case matches(err, context.DeadlineExceeded):
 		s.Outcome = knee.TimedOut
-	case err != nil, c.Mark < 0:
+	case err != nil, note.refused:
 		s.Outcome = knee.Failed
 	}
 	answered := min(c.Seen, now)
@@ -131,7 +143,7 @@ func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok b
 	if sent > answered { // a reservation need not say when its request leaves
 		sent = c.Start
 	}
-	s.Load = max(c.Mark, -c.Mark)
+	s.Load = note.load
 	s.Before = sent.Sub(c.Start)
 	s.Latency = answered.Sub(sent)
 	s.After = now.Sub(answered)

@@ -86,6 +86,75 @@ func TestAdaptiveGateBacksOffFromErrorsThatLoadCauses(t *testing.T) {
 	assert.Less(t, result.Failed, 1000)
 }
 
+// failingWorld returns a world in which up to 90% of jobs fail at any load, and the size of a gate that suits
+// it. The failures are fast errors, slow errors or timeouts, and every other world has an outage too.
+func failingWorld(seed uint64) (world slowserver.World, slots int64) {
+	random := rand.New(rand.NewPCG(seed, 2))
+	between := func(low, high float64) float64 { return low * math.Pow(high/low, random.Float64()) }
+	workers := between(2, 60)
+	mean := between(float64(20*time.Millisecond), float64(5*time.Second))
+	share := random.Float64() * 0.9
+	world = slowserver.World{Server: serverOf(int(workers), time.Duration(mean), random.Float64()*0.7), Seed: seed}
+
+	failureTime := mean * []float64{0.02, between(0.3, 3), between(5, 20)}[seed%3]
+	if seed%3 == 2 {
+		world.DeadShare, world.Timeout = share, time.Duration(failureTime)
+	} else {
+		world.ErrorShare, world.ErrorTime = share, time.Duration(failureTime)
+	}
+	jobTime := share*failureTime + (1-share)*mean
+	if seed%2 == 1 {
+		world.OutageAt, world.Outage = time.Duration(60*jobTime), time.Duration(max(10*jobTime, 2*failureTime))
+	}
+	knee := workers * jobTime / ((1 - share) * mean)
+	world.Jobs = int(max(150*knee, 5000/(1-share)))
+	return world, int64(knee + 0.3*workers + 1)
+}
+
+func TestAdaptiveGateBearsFailuresThatLoadDoesNotCause(t *testing.T) {
+	const worlds = 12
+	var sum float64
+	for seed := range uint64(worlds) {
+		world, slots := failingWorld(seed)
+		var fixed slowserver.Result
+		synctest.Test(t, func(*testing.T) { fixed = world.Run(slowserver.Through(policy.NewGate(slots, 0))) })
+		result := play(t, world, 5000, 1)
+		assert.Greater(t, result.Busy/fixed.Busy, 0.6, "seed %d", seed)
+		assert.Less(t, result.Slowdown/fixed.Slowdown, 2.5, "seed %d", seed)
+		sum += result.Busy / fixed.Busy
+	}
+	assert.Greater(t, sum/worlds, 0.85)
+}
+
+func TestAdaptiveGateTellsFailuresThatLoadCausesFromTheRest(t *testing.T) {
+	shedding, slow := serverOf(20, usualLatency, 0.2), serverOf(20, usualLatency, 0.2)
+	shedding.Sheds, shedding.ErrorShare = true, 0.5
+	slow.DeadShare = 0.4
+	for name, c := range map[string]struct {
+		world      slowserver.World
+		mostFailed int
+	}{
+		"errors":   {slowserver.World{Server: shedding, Jobs: 10_000}, 7500},
+		"timeouts": {slowserver.World{Server: slow, Timeout: 3 * usualLatency, Jobs: 10_000}, 5000},
+	} {
+		result := play(t, c.world, 1000, 1)
+		assert.Greater(t, result.Busy, 0.7, name)
+		assert.Less(t, result.Failed, c.mostFailed, name)
+	}
+}
+
+func TestAdaptiveGateFollowsAShareOfFailuresThatChanges(t *testing.T) {
+	healthy := serverOf(32, usualLatency, 0.2)
+	erring, dead := healthy, healthy
+	erring.ErrorShare, erring.ErrorTime = 0.7, usualLatency
+	dead.DeadShare = 0.5
+	for i, servers := range [][2]slowserver.Server{{healthy, erring}, {erring, healthy}, {healthy, dead}, {dead, healthy}} {
+		world := slowserver.World{Server: servers[0], Later: &servers[1], Timeout: 10 * usualLatency, Jobs: 30_000}
+		result := play(t, world, 1000, 1)
+		assert.Greater(t, result.Busy, 0.75, "case %d", i)
+	}
+}
+
 func TestAdaptiveGateOnHardServers(t *testing.T) {
 	usual := serverOf(32, usualLatency, 0.1)
 	crowded, flaky := usual, usual

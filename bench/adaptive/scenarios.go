@@ -34,6 +34,9 @@ func scenarios() []scenario {
 	}
 	crowded := usual
 	crowded.Others = 16
+	erring, dead := usual, usual
+	erring.ErrorShare, erring.ErrorTime = 0.5, 50*ms
+	dead.DeadShare = 0.3
 	routes := slowserver.Mixed(slowserver.Jittered(10*ms, jitter), slowserver.Jittered(500*ms, jitter), 0.1)
 
 	return []scenario{
@@ -49,6 +52,8 @@ func scenarios() []scenario {
 		{"10 ms, and one in ten 500 ms", steady(slowserver.Server{Workers: 32, Service: routes}), 1},
 		{"An LLM, 200 workers, 0.5-60 s", steady(slowserver.Server{Workers: 200, Service: slowserver.LLM}), 1},
 		{"Jobs time out at 150 ms", slowserver.World{Server: usual, Timeout: 150 * ms, Jobs: jobs}, 1},
+		{"30% never answer; timeout 300 ms", slowserver.World{Server: dead, Timeout: 300 * ms, Jobs: jobs}, 1},
+		{"50% errors, and a 1 s outage", slowserver.World{Server: erring, OutageAt: 10 * time.Second, Outage: time.Second, Jobs: jobs}, 1},
 		{"Others keep 16 requests there", steady(crowded), 1},
 		{"4 clients, each with a gate", steady(usual), 4},
 	}

@@ -106,18 +106,6 @@ func (g *Guard) Slots() (n int64) {
 	return n
 }
 
-// CanTrade implements [Trader]. Only a built-in rule that is guarded for the sake of its marks can trade.
-func (g *Guard) CanTrade(other Rule) bool {
-	trader, trades := g.Inner.(Trader)
-	guard, guarded := other.(*Guard)
-	return trades && guarded && trader.CanTrade(guard.Inner)
-}
-
-// Trade implements [Trader].
-func (g *Guard) Trade(now quota.Instant, other Rule) {
-	g.Inner.(Trader).Trade(now, other.(*Guard).Inner)
-}
-
 // Prepare passes the call on, if the rule has the method.
 func (g *Guard) Prepare(now quota.Instant, c *quota.Claim) {
 	type preparer interface {

@@ -18,6 +18,7 @@ type Kind struct {
 	Holds   bool // it gives out slots, so it must see each job end
 	Tracks  bool // it follows the server's readings
 	Flat    bool // its answer does not depend on the cost
+	Marks   bool // it keeps a note about each job, as any that is Foreign, Remote or Tracks may too
 	Foreign bool // it is a user's code, inside a [Guard]
 	Remote  bool // it implements [Remote]
 
@@ -30,7 +31,7 @@ type Kind struct {
 }
 
 // usesMarks reports whether the rule may keep a note about each job, in quota.Claim.Mark.
-func (k *Kind) usesMarks() bool { return k.Foreign || k.Tracks || k.Remote }
+func (k *Kind) usesMarks() bool { return k.Marks || k.Foreign || k.Tracks || k.Remote }
 
 // Meter is one quota: a rule, and those who wait for it. Its Lock guards it. There may be one for
 // each of a million keys, so whatever few meters need is behind a pointer.

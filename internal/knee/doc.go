@@ -6,11 +6,15 @@
 // # Words
 //
 //   - The size is how many jobs may run at once. The load is how many do.
-//   - A round is a run of jobs that end at one size. Its latency is their mean.
+//   - A round is a run of jobs that end at one size. Its latency is the mean of those that succeed.
 //   - The base is the latency with no queue.
 //   - A probe is a round at half the load, which drains the queue and so measures the base. If latency
 //     falls by nearly as much as the load, the queue may not have drained, and the probe halves again.
 //   - A ramp is a run of doublings.
+//   - The background is the share of jobs that fail at any load, such as a crawler's dead links. Errors
+//     and timeouts are both failures.
+//   - A round's loss is the share that it lacks of the successes that the background would leave.
+//   - A retreat halves the size because of a loss.
 //
 // # Method
 //
@@ -35,10 +39,17 @@
 //
 // # Failures
 //
-// A failure makes a round look slower, however soon it came, since a success then takes more
-// tries. Many failures stop growth. A retreat, which halves the size, follows many timeouts, a sudden
-// rise in errors, or a round with no success. For a while the size then stays below the one
-// that failed.
+// Failures are judged against the background, as latency is against the base. Ramps and probes
+// measure it. A small loss makes a round look slower, however soon the failures came, since a success
+// then takes more tries. A large one brings a retreat, and the next round shows the cause:
+//
+//   - If the share of failures has fallen, it was the load. For a while the size stays below the one that failed.
+//   - If it has not, it is the new background, and a ramp leads back up.
+//   - If nearly all jobs still fail, there is nothing to compare, and the retreats go on down to 1.
+//
+// Jobs do not end in the order in which they start. Where timeouts take far longer than successes,
+// the slots fill with jobs that will time out, and those then end in a wave. So a loss must be more
+// than a wave explains, and a precise round lasts long enough to meet one.
 //
 // # Other clients
 //
@@ -46,5 +57,6 @@
 // learner then keeps a share, and adds about 30% to the latency that its probe saw. Several learners
 // at one server therefore keep a longer queue between them than one would.
 //
-// round.go has the statistics, learner.go the decisions, and probe.go those that end a probe.
+// round.go and tally.go have the statistics. learner.go has the decisions, but for those that end a
+// probe, which are in probe.go, and those about failures, which are in failures.go.
 package knee

@@ -16,14 +16,16 @@ type Learner struct {
 	most  int64
 	phase phase
 
-	round    round
-	skip     int64   // how many more samples to pass over, since their jobs met the last size's queue
-	patience int     // how many more may be passed over while the load is above the size
-	due      float64 // how many samples the round must have when it is next looked at
+	round      round
+	skip       float64 // how many more samples to pass over, since their jobs met the last size's queue
+	drainSkip  int     // how many more may be passed over while the load is above the size
+	nextLookAt float64 // how many samples the round must have when it is next looked at
 
-	base           estimate
-	meanLatency    float64 // of the last round that had no trouble
-	spread, weight float64 // the usual spread, and how many samples it rests on
+	base          estimate
+	background    tally   // of jobs whose failures the load did not cause
+	lastLatency   float64 // the mean of the successes, in the last conclusive round
+	spread        float64 // the usual spread
+	spreadSamples float64 // how many successes that rests on
 
 	rampTo      int64 // the size at which a ramp ends, if latency has not risen by then
 	peak        int64 // the greatest size since the last probe
@@ -31,8 +33,7 @@ type Learner struct {
 	clearRounds int   // how many in a row have shown no queue
 	probe       probe
 
-	errorsAreRare bool  // in the last round
-	inTrouble     bool  // whether the last round ended in a retreat
+	retreatedFrom tally // of the last round if it ended in a retreat, and otherwise empty
 	failedAt      int64 // the size from which the last run of retreats began
 	waryRounds    int   // for how many more rounds the size stays below that
 }
@@ -54,13 +55,13 @@ func (l *Learner) Size() int64 { return l.round.size }
 // Add learns from a job that has ended. running is how many slots are still taken.
 func (l *Learner) Add(s Sample, running int64) {
 	switch {
-	case s.Outcome == TimedOut && s.Latency.Seconds() < l.meanLatency:
+	case s.Outcome == TimedOut && s.Latency.Seconds() < l.lastLatency:
 		// The job was not given the usual time, as when its deadline was spent in the queue.
 		// Shrinking would only make that queue longer.
 		return
-	case running > l.Size() && l.patience > 0:
+	case running > l.Size() && l.drainSkip > 0:
 		// The size has shrunk and the load has yet to follow, as when parents hold their slots for long.
-		l.patience--
+		l.drainSkip--
 		return
 	case l.skip > 0:
 		l.skip--
@@ -71,37 +72,19 @@ func (l *Learner) Add(s Sample, running int64) {
 	}
 	r := &l.round
 	r.add(s)
-	if r.samples < l.due {
+	if r.samples < l.nextLookAt {
 		return
 	}
 	switch {
-	case r.failed == r.samples, r.many(r.timedOut), r.many(r.failed) && l.errorsAreRare:
+	case l.mustRetreat():
 		l.retreat(running)
 	case l.conclusive():
 		l.remember()
 		l.startRound(l.withCaution(l.nextSize()), running)
 	default:
 		// Looking after every sample would give chance too many tries.
-		l.due += l.due / 2
+		l.nextLookAt += l.nextLookAt / 2
 	}
-}
-
-// retreat halves the size. Once the failures stop, a ramp leads back to half the size at which they began.
-func (l *Learner) retreat(running int64) {
-	half := l.Size() / 2
-	switch {
-	case half == 0: // even one job at a time fails, so the load was not the cause
-		l.rampTo = l.most
-		l.waryRounds = 0
-	case !l.inTrouble && l.base.mean > 0:
-		l.rampTo = half
-		l.failedAt = l.Size()
-		l.waryRounds = roundsOfCaution
-	}
-	l.errorsAreRare = false // errors that outlast a halving do not come from the load
-	l.inTrouble = true
-	l.phase = ramping
-	l.startRound(float64(half), running)
 }
 
 // isRough reports whether a round at a size is only a step of a ramp.
@@ -110,31 +93,40 @@ func (l *Learner) isRough(size int64) bool { return l.phase == ramping && size <
 // conclusive reports whether the round has enough samples to act on.
 func (l *Learner) conclusive() bool {
 	r := &l.round
+	if r.successes == 0 {
+		return false
+	}
 	latency := r.latency()
+	overload := twofold + (r.headroom() - usualHeadroom)
 	switch {
 	case r.samples >= mostSamples:
 		return true
-	case l.isRough(r.size):
-		return latency.err <= roughError || r.size < firstSize && r.samples >= roughTurnovers*float64(r.size)
-	case l.phase == steady && latency.exceeds(l.base, 2, surely): // an overload needs no precision
+	case l.isRough(r.size) && r.size < firstSize && r.samples >= roughTurnovers*float64(r.size):
 		return true
+	case r.successes < min(roughSuccesses, roughTurnovers*float64(r.size)):
+		return false
+	case l.phase == steady && latency.exceeds(l.base, overload, surely): // an overload needs no precision
+		return true
+	case l.failuresAreUnclear():
+		return false
+	case l.isRough(r.size):
+		return latency.err <= roughError
 	case l.phase == probing && l.mustProbeLower():
 		return latency.err <= roughError
 	case l.phase == probing && (l.probe.endsRamp || l.probe.halvings > 1):
 		// A precise probe costs too much early in a short batch, or far below the knee.
-		return latency.err <= roughError/2 && r.samples >= preciseSamples/2
+		return latency.err <= roughError/2 && r.successes >= preciseSuccesses/2
 	}
-	return latency.err <= preciseError && r.samples >= preciseSamples
+	return latency.err <= preciseError && r.successes >= preciseSuccesses
 }
 
 // remember keeps what later rounds need of one that is conclusive.
 func (l *Learner) remember() {
 	r := &l.round
-	l.inTrouble = false
-	l.errorsAreRare = r.failed <= troubleShare/2*r.samples
-	l.meanLatency = r.latencies / r.timed
-	l.weight = min(l.weight, mostSamples) + r.timed
-	l.spread += (r.spread() - l.spread) * r.timed / l.weight
+	l.updateBackground()
+	l.lastLatency = r.successTime / r.successes
+	l.spreadSamples = min(l.spreadSamples, mostSamples) + r.successes
+	l.spread += (r.spread() - l.spread) * r.successes / l.spreadSamples
 	if l.base.mean == 0 {
 		l.base = r.latency()
 	}
@@ -154,25 +146,16 @@ func (l *Learner) nextSize() float64 {
 	return l.afterSteady()
 }
 
-// withCaution keeps growth to half of the way to a size that has lately brought failures.
-func (l *Learner) withCaution(size float64) float64 {
-	if l.waryRounds == 0 {
-		return size
-	}
-	l.waryRounds--
-	return min(size, float64(l.Size()+l.failedAt)/2)
-}
-
 func (l *Learner) afterRamp() float64 {
 	r := &l.round
 	latency := r.latency()
 	arrived := r.size >= l.rampTo
 	growth := 2.0
 	switch {
-	case latency.exceeds(l.base, headroom, certainly):
+	case latency.exceeds(l.base, r.headroom(), beyondDoubt):
 		return l.startProbe()
 	case latency.exceeds(l.base, alike, surely): // a queue may be forming, and must stay out of the base
-		growth = headroom
+		growth = usualHeadroom
 	case arrived: // the round is the ramp's only precise one
 		l.base = latency
 	default:
@@ -197,8 +180,8 @@ func (l *Learner) afterSteady() float64 {
 	r := &l.round
 	latency := r.latency()
 	size := r.sizeFor(l.base)
-	queued := latency.exceeds(l.base, headroom, surely)
-	shrinks := latency.exceeds(l.base, headroom, probably)
+	queued := latency.exceeds(l.base, r.headroom(), surely)
+	shrinks := latency.exceeds(l.base, r.headroom(), probably)
 	l.peak = max(l.peak, r.size)
 	if r.filled {
 		l.busyRounds++
@@ -208,7 +191,7 @@ func (l *Learner) afterSteady() float64 {
 		l.clearRounds = 0
 	}
 
-	baseMayHaveFallen := l.base.exceeds(latency, headroom, surely)
+	baseMayHaveFallen := l.base.exceeds(latency, usualHeadroom, surely)
 	baseMayHaveRisen := shrinks && size*far < float64(l.peak)
 
 	switch {
@@ -232,14 +215,16 @@ func (l *Learner) startRound(wanted float64, running int64) {
 	if wanted < float64(l.most) {
 		size = max(int64(wanted), 1)
 	}
+	// The counts of samples below stand for lengths of time, so they grow if many jobs fail fast.
+	perSlot := l.background.jobsPerLatency(l.lastLatency)
 	if size != l.Size() {
-		l.patience = mostSamples
-		l.skip = min(running, size)
+		l.drainSkip = mostSamples
+		l.skip = perSlot * float64(min(running, size))
 		if !l.isRough(size) { // a precise round waits for the queue to settle as well
-			l.skip += size
+			l.skip += perSlot * float64(size)
 		}
 	}
-	l.round = round{size: size, usualSpread: l.spread}
+	l.round = round{size: size, usualSpread: l.spread, background: l.background}
 	// A round at a large size lasts at least half a latency, so that one hiccup is not all of it.
-	l.due = max(min(roughSamples, roughTurnovers*float64(size)), float64(size/2))
+	l.nextLookAt = max(min(roughSuccesses, roughTurnovers*float64(size)), perSlot*float64(size/2))
 }

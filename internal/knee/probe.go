@@ -27,7 +27,7 @@ func (l *Learner) mustProbeLower() bool {
 	// If latency fell by about as much as the load, the knee is lower still.
 	stillQueued := p.previous.exceeds(latency, far, probably)
 	// If other clients have gates too, all must give way for the queue to drain.
-	farFromBase := latency.exceeds(l.base, 2, surely) && p.halvings < mostHalvings
+	farFromBase := latency.exceeds(l.base, twofold, surely) && p.halvings < mostHalvings
 	return l.Size() > 1 && (stillQueued || farFromBase)
 }
 
@@ -41,9 +41,9 @@ func (l *Learner) afterProbe() float64 {
 	oldBase := l.base
 	l.base = latency
 	if before.exceeds(latency, 1, surely) {
-		// What the probe could not drain may be other clients' queue. It may excuse the size, but must
-		// not invite growth, or clients would bid each other up.
-		l.base.mean = min(latency.mean, max(oldBase.mean, before.mean/headroom))
+		// What the probe could not drain may be other clients' queue. Raise the base only as far as
+		// justifies the present size, or clients would bid each other up.
+		l.base.mean = min(latency.mean, max(oldBase.mean, before.mean/p.from.headroom()))
 	}
 
 	helped := before.exceeds(latency, alike, probably)
@@ -54,7 +54,7 @@ func (l *Learner) afterProbe() float64 {
 		return float64(p.from.size)
 	case !helped: // a lower load is no faster, so any shrinking since the last probe was in vain
 		size = float64(l.peak)
-	case before.exceeds(l.base, headroom, surely):
+	case before.exceeds(l.base, p.from.headroom(), surely):
 		size = max(p.from.sizeFor(l.base), float64(l.Size()))
 	default:
 		size = float64(p.from.size)

@@ -35,86 +35,90 @@ type round struct {
 	// otherwise look precise.
 	usualSpread float64
 
-	samples, failed, timedOut float64 // failed includes timedOut
+	background tally // as in the learner
 
-	// The sums leave out failures other than timeouts. An error that comes back at once would
-	// otherwise make the server look fast.
-	timed                       float64 // how many samples are in the sums
-	loads, before, held         float64
-	latencies, squaredLatencies float64
+	tally
+
+	loads, before, inSlot float64 // sums over all the samples
+	squaredSuccessTime    float64
 }
 
 func (r *round) add(s Sample) {
+	latency := s.Latency.Seconds()
 	r.samples++
 	r.filled = r.filled || s.Load >= r.size
-	switch s.Outcome {
-	case Failed:
-		r.failed++
-		return
-	case TimedOut:
-		r.failed++
-		r.timedOut++
-	}
-	latency := s.Latency.Seconds()
-	r.timed++
 	r.loads += float64(s.Load)
 	r.before += s.Before.Seconds()
-	r.held += (s.Before + s.Latency + s.After).Seconds()
-	r.latencies += latency
-	r.squaredLatencies += latency * latency
-}
-
-// many reports whether a count is above troubleShare of the samples, by more than chance explains.
-func (r *round) many(count float64) bool {
-	expected := troubleShare * r.samples
-	return count > expected+surely*math.Sqrt(expected*(1-troubleShare))
+	r.inSlot += (s.Before + s.Latency + s.After).Seconds()
+	if s.Outcome != Succeeded {
+		r.failureTime += latency
+		return
+	}
+	r.successes++
+	r.successTime += latency
+	r.squaredSuccessTime += latency * latency
 }
 
 // The methods below need a round with a success.
 
-func (r *round) load() float64 { return r.loads / r.timed }
+func (r *round) load() float64 { return r.loads / r.samples }
 
 // quiet reports whether most slots were empty, or held by jobs that waited for something else, such
 // as a connection.
 func (r *round) quiet() bool {
 	working := r.load()
-	if r.held > 0 {
-		working *= 1 - r.before/r.held
+	if r.inSlot > 0 {
+		working *= 1 - r.before/r.inSlot
 	}
 	return working < float64(r.size)/2
 }
 
-// spread returns the variance of the latencies, divided by the square of their mean.
+// spread returns the variance of the successes' latencies, divided by the square of their mean.
 func (r *round) spread() float64 {
-	if r.latencies == 0 {
+	if r.successTime == 0 {
 		return 0
 	}
-	return max(r.squaredLatencies*r.timed/(r.latencies*r.latencies)-1, 0)
+	return max(r.squaredSuccessTime*r.successes/(r.successTime*r.successTime)-1, 0)
 }
 
-// latency returns the time that it takes to get one success: the mean latency, times the number of
-// tries that a success needs.
+// latency returns the mean latency of the successes, times the tries that the loss adds to each. The failures'
+// own times are left out: errors that come back at once would make the server look fast, and requests that
+// are never answered would hide its queue.
 func (r *round) latency() estimate {
-	successes := r.samples - r.failed
-	varianceOfMean := max(r.spread(), r.usualSpread) / max(r.timed-1, 1)
-	varianceOfTries := r.failed / r.samples / successes
-	return estimate{r.latencies / r.timed * r.samples / successes, math.Sqrt(varianceOfMean + varianceOfTries)}
+	loss := r.loss(r.background, 0, r.size)
+	varianceOfMean := max(r.spread(), r.usualSpread) / max(r.successes-1, 1)
+	varianceOfTries := loss / r.successes
+	return estimate{r.successTime / r.successes / (1 - loss), math.Sqrt(varianceOfMean + varianceOfTries)}
+}
+
+// headroom returns the latency to aim for, as a multiple of the base. While slow failures of the background
+// take up slots, the number of jobs at the server varies by chance, and it takes a longer queue to keep the
+// server busy. Such variation goes with the square root of the slots.
+func (r *round) headroom() float64 {
+	working := max(r.timeOnSuccesses(), r.background.timeOnSuccesses())
+	return 1 + (usualHeadroom-1)/math.Sqrt(working)
+}
+
+// mayMissWave reports whether the round is shorter than a wave of some length, and has so few samples
+// that a failure in each slot would change it.
+func (r *round) mayMissWave(seconds float64) bool {
+	return r.inSlot/r.load() < seconds && float64(r.size) > preciseError*r.samples
 }
 
 // sizeFor returns the size at which latency would be the headroom above base.
 func (r *round) sizeFor(base estimate) float64 {
-	if r.latencies == 0 {
+	if r.successTime == 0 {
 		return math.Inf(1)
 	}
-	// Only the jobs that await an answer are at the server. The rest of the load stays as it is.
-	atServer := r.load() * r.latencies / r.held
-	return math.Ceil(r.load() - atServer + atServer*headroom*base.mean/r.latency().mean)
+	// Only the successes that await an answer are known to be at the server. The rest of the load stays as it is.
+	atServer := r.load() * r.successTime / r.inSlot
+	return math.Ceil(r.load() - atServer + atServer*r.headroom()*base.mean/r.latency().mean)
 }
 
-// allow returns as much of a new size as the round justifies. Growth needs a gate that held healthy
-// jobs back, and is at most a doubling.
+// allow returns as much of a new size as the round justifies. Growth needs a gate that kept
+// jobs waiting, and is at most a doubling.
 func (r *round) allow(size float64) float64 {
-	if !r.filled || r.quiet() || r.failed > troubleShare*r.samples {
+	if !r.filled || r.quiet() {
 		return min(size, float64(r.size))
 	}
 	return min(size, 2*float64(r.size))

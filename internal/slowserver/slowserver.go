@@ -21,9 +21,14 @@ type Server struct {
 	Workers int
 	Service Times // how long a worker takes over a request
 
-	Others     int     // requests that other clients keep at the server, whatever happens
-	ErrorShare float64 // the share of requests that fail at once, whatever the load
-	Sheds      bool    // whether a request that finds every worker busy fails, after a millisecond
+	Others int  // requests that other clients keep at the server, whatever happens
+	Sheds  bool // whether a request that finds every worker busy fails
+
+	// These shares of the requests fail whatever the load, and take no worker.
+	ErrorShare float64 // with an error
+	DeadShare  float64 // with no answer, so the world needs a Timeout
+
+	ErrorTime time.Duration // how long an error takes to come back, if that is over a millisecond
 }
 
 // Times draws a service time.
@@ -56,6 +61,10 @@ func LLM(random *rand.Rand) time.Duration {
 type World struct {
 	Server
 	Later *Server // what the server becomes after half of the jobs, if it changes
+
+	// From OutageAt, and for as long as Outage, every request fails: with no answer if the server
+	// has a DeadShare, and otherwise with an error.
+	OutageAt, Outage time.Duration
 
 	Jobs    int
 	Timeout time.Duration // after which a job gives up, though the server works on; 0 for none
@@ -91,7 +100,7 @@ type Result struct {
 	Failed int
 }
 
-// errBroken is the error of a request that fails at once.
+// errBroken is the error of a request that fails before its timeout.
 var errBroken = errors.New("the server failed")
 
 // request is a job's, or another client's if finish is nil.
@@ -166,19 +175,26 @@ func (r *run) sendThrough(gate Gate) {
 		if r.Later != nil && r.started == r.Jobs/2 {
 			r.Server = *r.Later
 		}
-		if r.random.Float64() < r.ErrorShare {
-			r.after(0, func() { r.end(q, errBroken) })
-			continue
-		}
-		if r.Sheds && r.working+len(r.queue) >= r.Workers {
-			r.after(time.Millisecond, func() { r.end(q, errBroken) })
-			continue
-		}
+		r.receive(q)
+	}
+}
+
+// receive queues a job's request, or arranges for it to fail.
+func (r *run) receive(q *request) {
+	luck := r.random.Float64()
+	down := r.now >= r.OutageAt && r.now < r.OutageAt+r.Outage
+	full := r.Sheds && r.working+len(r.queue) >= r.Workers
+	switch {
+	case luck < r.DeadShare, down && r.DeadShare > 0: // only the timeout ends it
+	case luck < r.DeadShare+r.ErrorShare, down, full:
+		r.after(max(r.ErrorTime, time.Millisecond), func() { r.end(q, errBroken) })
+		return
+	default:
 		r.queue = append(r.queue, q)
 		r.service += q.service
-		if r.Timeout > 0 {
-			r.after(r.Timeout, func() { r.end(q, context.DeadlineExceeded) })
-		}
+	}
+	if r.Timeout > 0 {
+		r.after(r.Timeout, func() { r.end(q, context.DeadlineExceeded) })
 	}
 }
 
