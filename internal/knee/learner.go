@@ -219,10 +219,13 @@ func (l *Learner) startRound(wanted float64, running int64) {
 	perSlot := l.background.jobsPerLatency(l.lastLatency)
 	if size != l.Size() {
 		l.drainSkip = mostSamples
-		l.skip = perSlot * float64(min(running, size))
-		if !l.isRough(size) { // a precise round waits for the queue to settle as well
-			l.skip += perSlot * float64(size)
+		// A precise round waits for the queue to settle as well. So does a rough one as far as jobs fail, since
+		// a new slot adds to the queue only when it comes to a job that does not.
+		settling := 1.0
+		if l.isRough(size) {
+			settling = l.background.failureShare()
 		}
+		l.skip = perSlot * (float64(min(running, size)) + settling*float64(size))
 	}
 	l.round = round{size: size, usualSpread: l.spread, background: l.background}
 	// A round at a large size lasts at least half a latency, so that one hiccup is not all of it.

@@ -17,6 +17,8 @@ func (t tally) plus(later tally, fraction float64) tally {
 	return later
 }
 
+func (t tally) failureShare() float64 { return (t.samples - t.successes) / max(t.samples, 1) }
+
 // timeOnSuccesses returns the share of the time that did not go on failures.
 func (t tally) timeOnSuccesses() float64 {
 	if t.successTime == 0 { // the clock is too coarse to say
