@@ -138,6 +138,7 @@ func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok b
 	case err != nil, note.refused:
 		s.Outcome = knee.Failed
 	}
+	now = max(now, c.Start) // two callers may read the clock in one order and get the lock in the other
 	answered := min(c.Seen, now)
 	sent := c.Sent
 	if sent > answered { // a reservation need not say when its request leaves

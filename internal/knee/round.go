@@ -63,7 +63,7 @@ func (r *round) add(s Sample) {
 
 func (r *round) load() float64 { return r.loads / r.samples }
 
-// quiet reports whether most slots were empty, or held by jobs that waited for something else, such
+// quiet reports whether most slots were empty, or taken by jobs that waited for something else, such
 // as a connection.
 func (r *round) quiet() bool {
 	working := r.load()
