@@ -30,7 +30,7 @@ const (
 //	60 RPM      10 QPS
 //	0.5/s                    a fraction is spaced evenly: 1/2s
 //	1000/day fixed           sets Fixed
-//	1000/day calendar UTC    sets Calendar: a zone's name, Local or UTC+05:30
+//	1000/day calendar UTC    sets Calendar: a zone's name, Local, UTC-8 or UTC+05:30
 //	1M/month calendar UTC    sets Per to Month; add "from 15" for a BillingDay
 //	unlimited
 //	{"m":100,"i":"1m"}       or any other JSON that [Limits] accepts
@@ -39,6 +39,8 @@ const (
 // "1.000", which is one or a thousand; and "30k TPM", because a Limit has no
 // unit and would meter requests. Write "30k/min" and use policy.InUnit for that.
 // Empty text, and text over 4096 bytes, are errors too.
+//
+// Since case does not matter, "100/M" is 100 a minute. A month is "mo" or "month".
 func ParseLimits(text string) ([]Limit, error) {
 	if err := checkTextSize(text); err != nil {
 		return nil, err
@@ -130,14 +132,14 @@ func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 func tidySpaces(text string) string { return strings.Join(strings.Fields(text), " ") }
 
 var (
-	// windowKind splits "10/s calendar window UTC" into the limit, the kind and the zone.
-	windowKind = regexp.MustCompile(`(?i)^(.*?) (rolling|sliding|fixed|calendar)(?: window)?(?: (\S+))?$`)
+	// windowKind splits "10/s calendar window UTC" into the limit, the kind, the zone and any further words.
+	windowKind = regexp.MustCompile(`(?i)^(.*?) (rolling|sliding|fixed|calendar)(?: window)?(?: (\S+))?(?: (.+))?$`)
 
 	// calendarPeriod matches the words of "per calendar month", which are read as "per month calendar".
 	calendarPeriod = regexp.MustCompile(`(?i)\b(calendar) (day|week|month)\b`)
 
-	// billingPart matches "from 15" and "starting on the 15th of each month", and gives the date.
-	billingPart = regexp.MustCompile(`(?i)(?:^| )(?:from|starting(?: on| from)?|billing day)(?: the)?(?: day)? (\S+?)(?:st|nd|rd|th)?` +
+	// billingPart matches "from 15", "on the 15th" and "starting on the 15th of each month", and gives the date.
+	billingPart = regexp.MustCompile(`(?i)(?:^| )(?:from|on|(?:starting|resets|resetting)(?: on| from)?|billing day)(?: the)?(?: day)? (\S+?)(?:st|nd|rd|th)?` +
 		`(?: day)?(?: of (?:the|each|every) month)?\.?( |$)`)
 
 	// countPart splits "1.5k calls/h" into the digits, the scale and the rest.
@@ -239,8 +241,10 @@ func cutWindowKind(item string) (l Limit, before string, err error) {
 	if m == nil {
 		return l, item, nil
 	}
-	before, kind, zone := m[1], m[2], m[3]
+	before, kind, zone, further := m[1], m[2], m[3], m[4]
 	switch {
+	case further != "" && strings.EqualFold(kind, "calendar"):
+		err = fmt.Errorf("unexpected %q after the time zone %q", further, zone)
 	case strings.EqualFold(kind, "calendar"):
 		l.Calendar, err = parseZone(zone)
 	case zone != "":

@@ -60,6 +60,10 @@ var (
 
 	// oneMonth matches the only period in such a unit that a limit can have.
 	oneMonth = regexp.MustCompile(`^(?:1[ -]?)?(?:` + monthNames + `)s?\.?$`)
+
+	// wordsAfterMonth matches "month utc", and gives what follows the month. A further term of a period, as in
+	// "1mo 2d", is not such a word.
+	wordsAfterMonth = regexp.MustCompile(`^(?:1[ -]?)?(?:` + monthNames + `)s?\.? (\D.*)$`)
 )
 
 const monthNames = `mo|mon|mth|month`
@@ -68,6 +72,10 @@ const monthNames = `mo|mon|mth|month`
 func parsePeriod(text string) (time.Duration, error) {
 	if oneMonth.MatchString(text) {
 		return Month, nil
+	}
+	if m := wordsAfterMonth.FindStringSubmatch(text); m != nil {
+		return 0, fmt.Errorf(`unexpected %q after the month: the word "calendar" comes next, then the time zone and any billing day, as in %s`,
+			m[1], monthExample)
 	}
 	total := new(big.Rat)
 	rest := text
@@ -124,7 +132,12 @@ const (
 	offsetLayoutSeconds = "UTC-07:00:00"
 )
 
-var zoneWord = regexp.MustCompile(`[a-z]+`)
+var (
+	zoneWord = regexp.MustCompile(`[a-z]+`)
+
+	// looseOffset matches "UTC-8", "GMT+5:30" and "UTC+0530", and gives the sign, the hours and any minutes.
+	looseOffset = regexp.MustCompile(`^(?:UTC|GMT)([-+])(\d\d?)(?::?(\d\d))?$`)
+)
 
 // parseZone reads "UTC", an offset from it, or a zone's name. The zone database minds letter
 // case, so a name is tried as written, as in "America/New_York", and in capitals.
@@ -136,11 +149,8 @@ func parseZone(name string) (*time.Location, error) {
 	if upper == "UTC" {
 		return time.UTC, nil
 	}
-	for _, layout := range []string{offsetLayout, offsetLayoutSeconds} {
-		if t, err := time.Parse(layout, upper); err == nil {
-			_, offset := t.Zone()
-			return time.FixedZone(upper, offset), nil
-		}
+	if zone, ok := parseOffset(upper); ok {
+		return zone, nil
 	}
 	titled := zoneWord.ReplaceAllStringFunc(strings.ToLower(name), func(w string) string { return strings.ToUpper(w[:1]) + w[1:] })
 	for _, spelling := range []string{name, titled, upper} {
@@ -148,5 +158,22 @@ func parseZone(name string) (*time.Location, error) {
 			return zone, nil
 		}
 	}
+	// An offset is named in its full form, so that every spelling of it is the same zone in saved state and in Redis.
+	if m := looseOffset.FindStringSubmatch(upper); m != nil {
+		if zone, ok := parseOffset(fmt.Sprintf("UTC%s%02s:%02s", m[1], m[2], m[3])); ok {
+			return zone, nil
+		}
+	}
 	return nil, fmt.Errorf("unknown time zone %q: write it like America/New_York or UTC+05:30 (without a system zone database, import time/tzdata)", name)
+}
+
+// parseOffset reads an offset in its full form, such as "UTC-08:00".
+func parseOffset(name string) (zone *time.Location, ok bool) {
+	for _, layout := range []string{offsetLayout, offsetLayoutSeconds} {
+		if t, err := time.Parse(layout, name); err == nil {
+			_, offset := t.Zone()
+			return time.FixedZone(name, offset), true
+		}
+	}
+	return nil, false
 }
