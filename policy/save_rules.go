@@ -2,6 +2,7 @@ package policy
 
 import (
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/saved"
 	"github.com/sluice/sluice/quota"
@@ -40,9 +41,13 @@ func (r *windowsRule) Shapes() (shapes []saved.Shape) {
 	return shapes
 }
 
+func (w *window) save(now quota.Instant) saved.Counter {
+	return saved.NewCounter(windowShape(w.limit), now, w.counter.Spends(now))
+}
+
 func (r *windowsRule) Save(now quota.Instant) (spent saved.Spent) {
 	for w := range r.limited {
-		spent.Counters = append(spent.Counters, saved.NewCounter(windowShape(w.limit), now, w.counter.Spends(now)))
+		spent.Counters = append(spent.Counters, w.save(now))
 	}
 	return spent
 }
@@ -53,13 +58,8 @@ func (r *windowsRule) Restore(now quota.Instant, past *saved.Past) {
 		if !ok {
 			continue
 		}
-		spends := history.Timed()
-		if history.Kind.IsBucket() && history.Used > 0 {
-			// A bucket does not know when its debt arose, so take the latest that it can have.
-			spends = []quota.Spend{{At: history.At, N: history.Used}}
-		}
 		// Passing the spends through an empty window leaves those that still count.
-		spends = r.windowWith(now, w.limit, spends).counter.Spends(now)
+		spends := r.windowFrom(now, w.limit, history).counter.Spends(now)
 		if history.Known {
 			dropCounted(spends, w.counter.Spends(now))
 		}
@@ -125,33 +125,60 @@ func (r *bucketRule) Save(now quota.Instant) saved.Spent {
 	return saved.Spent{Counters: []saved.Counter{{Shape: r.shape(), Used: u.Used, Left: u.Left}}}
 }
 
-// Restore replays the history in a spare bucket, and takes on the debt that is left. A saved
-// bucket refills at its old rate until now, as it would have if Set had been called now.
+// Restore takes on the debt that the history has left by now.
 func (r *bucketRule) Restore(now quota.Instant, past *saved.Past) {
-	shape := r.shape()
-	history, ok := past.For(shape)
+	history, ok := past.For(r.shape())
 	if !ok {
 		return
 	}
-	if history.Kind.IsBucket() {
-		shape = history.Shape
-	}
-	replay := newBucket(shape)
-	// A bucket's history is a debt, and a window's is spends.
-	replay.Owe(history.At, quota.Usage{Limit: shape.Limit(), Used: history.Used, Left: history.Left})
-	for _, s := range history.Timed() {
-		if history.Kind.IsWindow() && s.N > 0 {
-			replay.Charge(min(s.At, now), s.N)
-		}
-	}
-	debt := replay.Usage(now)
-	if shape.Kind != r.shape().Kind {
-		debt.Left = 0 // progress towards a drip says nothing of a smooth refill, nor the reverse
-	}
+	debt := r.debtFrom(now, history)
 	if history.Known {
 		debt.Used -= r.bucket.Usage(now).Used
 	}
 	r.bucket.Owe(now, debt)
+}
+
+// debtFrom returns the debt that a history leaves the bucket with. Only its own earlier self can overdraw
+// it, as a Set can. Another limit's spends at most empty it, since it would never have admitted more.
+func (r *bucketRule) debtFrom(now quota.Instant, history saved.History) quota.Usage {
+	shape, capacity := r.shape(), r.bucket.Capacity()
+	span := refillTime(shape, capacity)
+	switch {
+	case history.Own && history.Kind == shape.Kind:
+		return debtLeft(now, history)
+	case history.Kind.IsBucket() && span >= history.Per:
+		debt := debtLeft(now, history)
+		if debt.Used > capacity {
+			return quota.Usage{Limit: shape.Limit(), Used: capacity}
+		}
+		if history.Kind != shape.Kind {
+			debt.Left = 0 // progress towards a drip says nothing of a smooth refill, nor the reverse
+		}
+		return debt
+	}
+	replay := newBucket(shape)
+	for _, s := range history.SpendsFor(now, span) {
+		at := min(s.At, now)
+		if n := min(s.N, capacity-replay.Usage(at).Used); n > 0 {
+			replay.Charge(at, n)
+		}
+	}
+	return replay.Usage(now)
+}
+
+// debtLeft returns what a saved bucket still owes. It refills at its old rate until now, as it
+// would have if Set had been called now.
+func debtLeft(now quota.Instant, history saved.History) quota.Usage {
+	replay := newBucket(history.Shape)
+	replay.Owe(history.At, quota.Usage{Limit: history.Limit(), Used: history.Used, Left: history.Left})
+	return replay.Usage(now)
+}
+
+// refillTime returns how long a bucket of a shape takes to get n back.
+func refillTime(shape saved.Shape, n int64) time.Duration {
+	b := newBucket(shape)
+	b.Charge(0, n)
+	return b.Ready(0, b.Capacity()).Sub(0)
 }
 
 func (r *gateRule) shape() saved.Shape {

@@ -63,18 +63,29 @@ func (r *windowsRule) takeOver(now quota.Instant, windows []window, limits []quo
 	r.windows = windows
 	r.setMargin(now, r.margin)
 
-	// A window of a new length starts from a list of spends, which would give the requests that have not left a time.
-	// So they are taken out first, and put back afterwards.
-	unsent := quota.Claim{Sent: quota.Forever, Seen: quota.Forever}
-	for w := range r.limited {
-		used := w.counter.Usage(now).Used
-		w.counter.Update(now, &unsent, &quota.Event{Kind: quota.Settled, Change: -used})
-		unsent.Cost = used - w.counter.Usage(now).Used
-	}
+	// setLimits fills a window of a new length from a list of dated spends. A request that is not yet sent has
+	// no date, and would wrongly get one. So remove those requests first, and add them back afterwards.
+	unsent := unsentClaim(r.removeUnsent(now))
 	r.setLimits(now, limits)
 	for w := range r.limited {
-		w.counter.Take(now, &unsent)
+		w.counter.Take(now, unsent)
 	}
+}
+
+func unsentClaim(cost int64) *quota.Claim {
+	return &quota.Claim{Cost: cost, Sent: quota.Forever, Seen: quota.Forever}
+}
+
+// removeUnsent takes the requests that are not yet sent out of every window, and returns their cost. That is
+// the same in each window, since such a request never expires.
+func (r *windowsRule) removeUnsent(now quota.Instant) (cost int64) {
+	for w := range r.limited {
+		// A refund to an unsent claim comes only out of the unsent requests, however much it asks for.
+		before := w.counter.Usage(now).Used
+		w.counter.Update(now, unsentClaim(0), &quota.Event{Kind: quota.Settled, Change: -before})
+		cost = before - w.counter.Usage(now).Used
+	}
+	return cost
 }
 
 // Backdate works only on empty windows, which can still be told of any moment.
@@ -114,13 +125,15 @@ func (r *bucketRule) Trade(now quota.Instant, other admit.Rule) {
 	}
 }
 
-// Backdate works only on a full bucket, which can still be told of any moment.
+// Backdate works only on a full bucket, which can still be told of any moment. The running jobs at most
+// empty it, as any other history does.
 func (r *bucketRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
 	if r.bucket.Usage(now).Used > 0 {
 		return false
 	}
 	for _, c := range sortedBy(claims, func(c *quota.Claim) quota.Instant { return c.Start }) {
-		r.bucket.Take(c.Start, c.Cost)
+		room := r.bucket.Capacity() - r.bucket.Usage(c.Start).Used
+		r.bucket.Take(c.Start, min(c.Cost, room))
 	}
 	return true
 }

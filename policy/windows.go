@@ -35,7 +35,8 @@ func NewWindows(limits ...quota.Limit) *Windows {
 }
 
 // Set replaces the limits, keeping what has been spent. A limit of a new length
-// starts from as much history as the old ones held.
+// starts from as much history as the old ones have. A fixed or calendar window knows
+// only its total, so a shorter limit takes that to have been spent evenly.
 func (w *Windows) Set(limits ...quota.Limit) error {
 	return w.set(validWindows(limits), func(now quota.Instant) { w.rule.setLimits(now, limits) })
 }

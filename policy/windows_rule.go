@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/saved"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -62,11 +63,11 @@ func (r *windowsRule) newWindow(limit quota.Limit) window {
 	return w
 }
 
-// windowWith returns a new window that has counted spends. The limit must not be unlimited.
-func (r *windowsRule) windowWith(now quota.Instant, limit quota.Limit, spends []quota.Spend) window {
+// windowFrom returns a new window that has counted its part of a history. The limit must not be unlimited.
+func (r *windowsRule) windowFrom(now quota.Instant, limit quota.Limit, history saved.History) window {
 	w := r.newWindow(limit)
 	r.followWall(&w)
-	w.counter.Load(now, spends)
+	w.counter.Load(now, history.SpendsFor(now, limit.Per))
 	return w
 }
 
@@ -127,7 +128,8 @@ func (r *windowsRule) setLimits(now quota.Instant, limits []quota.Limit) {
 			source := slices.MaxFunc(old, func(a, b window) int {
 				return shape.CompareSources(windowShape(a.limit), windowShape(b.limit))
 			})
-			r.windows[i] = r.windowWith(now, limit, source.counter.Spends(now))
+			spent := source.save(now)
+			r.windows[i] = r.windowFrom(now, limit, saved.History{Counter: &spent, At: now})
 		}
 	}
 }

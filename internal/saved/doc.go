@@ -32,7 +32,8 @@
 // record that looks most like its earlier self. Then each limit of the meter asks
 // [Past.For] for the counter that says most about it. That is usually in its own record.
 // But every policy of a stage is charged for the same jobs, so a limit that is new can
-// start from a neighbour's counter.
+// start from a neighbour's counter. [History.SpendsFor] works out how much of that counter
+// falls in the new limit's span.
 //
 // # Counting once
 //

@@ -31,6 +31,9 @@ type History struct {
 	// Known means that the meter wrote this history itself, or has already taken in an
 	// earlier or a later copy of it. The rule must then add only what it lacks.
 	Known bool
+
+	// Own means that it is from the meter's earlier self, and not from a neighbour.
+	Own bool
 }
 
 // Timed returns the counter's spends, with their times on this process's timeline.
@@ -81,6 +84,7 @@ func (p *Past) For(want Shape) (h History, ok bool) {
 	}
 	p.used = append(p.used, source)
 	h.At = p.savedAt(source)
+	h.Own = source == p.own
 	h.Known = p.link.Meter.Knows(source.ID)
 	return h, true
 }

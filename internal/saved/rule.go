@@ -51,9 +51,11 @@ func (custom) Shapes() []Shape { return []Shape{{Kind: Custom}} }
 
 func (c custom) Save(now quota.Instant) Spent {
 	spends := slices.Clone(c.saver.Save(now))
-	slices.SortStableFunc(spends, func(a, b quota.Spend) int { return cmp.Compare(a.At, b.At) })
+	slices.SortStableFunc(spends, oldestFirst)
 	return Spent{Counters: []Counter{NewCounter(Shape{Kind: Custom}, now, spends)}}
 }
+
+func oldestFirst(a, b quota.Spend) int { return cmp.Compare(a.At, b.At) }
 
 // Restore skips a history that the rule already knows. Only the rule understands its
 // spends, so the part that it lacks cannot be worked out here.

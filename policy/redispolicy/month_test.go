@@ -131,3 +131,42 @@ func TestServerKeepsAMonthUntilItsEnd(t *testing.T) {
 	require.NoError(t, err)
 	assert.WithinRange(t, time.Now().Add(life), end.Time(), end.Time().Add(patience))
 }
+
+func TestALimitAddedToASharedMonthIsChargedItsShare(t *testing.T) {
+	for name, c := range map[string]struct {
+		added           policy.Policy
+		used, after6Hrs float64
+	}{
+		"a rate":          {policy.NewRate(per(60, time.Minute), 10), 3, 0},
+		"a day":           {window(100_000, day), 24_000, 18_000},
+		"a calendar day":  {policy.NewWindows(quota.Limit{Count: 100_000, Per: day, Calendar: time.UTC}), 12_000, 12_000},
+		"a longer window": {window(2_000_000, 60*day), 492_000, 492_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			timeline(t, func(w *world) {
+				// spend is a process's whole life. It returns what each limit had used before it.
+				spend := func(p policy.Policy, n int64) (used []int64) {
+					process := w.process()
+					l := process.limiter(p)
+					require.NoError(w, l.Consume(n))
+					require.NoError(w, l.Flush(w.Context()))
+					for _, state := range l.State() {
+						for _, u := range state.Usage {
+							used = append(used, u.Used-n)
+						}
+					}
+					require.NoError(w, process.client.Close())
+					return used
+				}
+				spend(monthly(1_000_000, 0), 492_000) // 1,000 for each hour until the change
+				both := policy.Chain(monthly(1_000_000, 0), c.added)
+				w.until(20*day + 12*time.Hour)
+				used := spend(both, 1)
+				assert.EqualValues(w, 492_000, used[0])
+				assert.InDelta(w, c.used, used[1], 1)
+				w.until(20*day + 18*time.Hour)
+				assert.InDelta(w, c.after6Hrs, spend(both, 1)[1], 2)
+			})
+		})
+	}
+}

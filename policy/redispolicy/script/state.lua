@@ -113,20 +113,59 @@ local function chargedBy(id, c)
   return stated
 end
 
--- Returns how much of a counter's use was spent after the time since. Only a log can tell, so for
--- other kinds it is all of the use.
-local function spentAfter(c, since)
-  local spent = c.used
-  for i = c.first or 0, (c.after or 0) - 1 do
-    local time, amount = readEntry(c, i)
-    if time > since then break end
-    spent = spent - amount
+-- Returns when the total of a fixed window or a bucket is taken to have begun to build up.
+local function totalBegan(c)
+  if c.kind == 'rate' then return now - min(c.used / c.count, 1) * c.per end
+  local began = (c.ends or now) - c.per
+  for _, edge in ipairs(c.edges or {}) do
+    if edge <= now then began = edge end
   end
-  return spent
+  return began
 end
 
--- Returns a new counter, and how much it should start with as spent. So that changing a limit does
--- not reset the count, it takes over the holds and the largest use of the counters of its resource.
+-- Returns how much of a counter's use a new limit takes over, if that limit remembers a spend for
+-- span and counts those after the time since. The second result is the time from which that amount
+-- is taken to have been spent evenly until now.
+--
+-- Only a log knows when each spend was made. Any other counter gives all of its use to a limit that
+-- is at least as long, and a share by time to a shorter one, as spread.go in package saved explains.
+local function spentAfter(c, since, span)
+  if c.log then
+    local spent = c.used
+    for i = c.first, c.after - 1 do
+      local time, amount = readEntry(c, i)
+      if time > since then break end
+      spent = spent - amount
+    end
+    return spent, now
+  end
+  if span >= c.per or c.kind == 'credit' then return c.used, now end
+
+  local began = min(totalBegan(c), now)
+  local total = endingTogether(c)
+  if began < since then total = total * (now - since) / (now - began) end
+  local late = c.late and spentAfter(c.late, since, span) or 0
+  return total + late, max(began, since)
+end
+
+-- How many spends an even spread is made of; spreadParts in package saved.
+local SPREAD_PARTS = 32
+
+-- Charges a new counter n, spent evenly from the time from until now. Only a log can date spends
+-- in the past, so any other counter is charged now.
+local function spendEvenly(c, from, n)
+  if not c.log then return spend(c, now, n) end
+  local counted = 0
+  for i = 1, SPREAD_PARTS do
+    local spentByThen = floor(n * i / SPREAD_PARTS)
+    spend(c, ceil(from + (now - from) * i / SPREAD_PARTS), spentByThen - counted)
+    counted = spentByThen
+  end
+end
+
+-- Returns a new counter, how much it should start with as spent, and from when. So that changing a
+-- limit does not reset the count, it takes over the holds and the largest use of the counters of
+-- its resource.
 local function newCounter(stated)
   local c = {
     kind = stated.kind, lane = stated.lane, cap = stated.cap, count = stated.count, per = stated.per,
@@ -142,8 +181,9 @@ local function newCounter(stated)
     c.total, c.mark, c.ends = 0, 0, 0
   end
 
-  local inherited = 0
-  local countsSince = now - refillTime(c, c.cap)
+  local inherited, spentFrom = 0, now
+  local span = refillTime(c, c.cap)
+  local countsSince = now - span
   -- A calendar window counts from its start, which can be more than per ago in a long month. The
   -- start is ahead of now only if a member's first call comes from a clock that is fast.
   local windowStart = stated.edges and stated.edges[1] - base
@@ -151,25 +191,27 @@ local function newCounter(stated)
   for _, old in pairs(counters) do
     if normalResource(old.lane) == normalResource(c.lane) then
       advance(old, now)
-      inherited = max(inherited, spentAfter(old, countsSince))
+      local spent, from = spentAfter(old, countsSince, span)
+      -- Of equal amounts the later counts, so that the order of the counters does not matter.
+      if spent > inherited or spent == inherited and from > spentFrom then inherited, spentFrom = spent, from end
       for holder, hold in pairs(old.holds) do c.holds[holder] = {hold[AMOUNT], hold[EXPIRES]} end
     end
   end
-  return c, min(ceil(inherited), c.cap)
+  return c, min(ceil(inherited), c.cap), spentFrom
 end
 
 -- Makes the counters that the member states and the key lacks, and updates calendar boundaries.
 local function addStatedCounters()
   for _, stated in ipairs(statedList) do
     local c = counters[stated.id]
-    local inherited = 0
+    local inherited, spentFrom = 0, now
     if not c then
-      c, inherited = newCounter(stated)
+      c, inherited, spentFrom = newCounter(stated)
       counters[stated.id] = c
     end
     local edges = stated.edges
     if edges then c.edges = {edges[1] - base, edges[2] - base, edges[3] - base} end
-    spend(c, now, inherited)
+    if inherited > 0 then spendEvenly(c, spentFrom, inherited) end
   end
 end
 
