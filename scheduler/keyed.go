@@ -22,6 +22,9 @@ type Keyed struct {
 	// rebuilding has the new policies that calls of Rebuild are making for each key, oldest first.
 	// The scheduler's lock guards it.
 	rebuilding list.Map[string, []*rebuild]
+
+	// loopStart is the oldest rebuild of a key that has too many, or nil. The same lock guards it.
+	loopStart *rebuild
 }
 
 // Nested is a set of keys under each key of another set.

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -11,25 +12,34 @@ import (
 	"github.com/sluice/sluice/internal/replan"
 )
 
-// rebuild is one key's part in a call of Rebuild.
+// rebuild is one key's part in a call of Rebuild. The scheduler's lock guards it.
 type rebuild struct {
-	key      string
-	building bool  // whether its builder is running; the scheduler's lock guards this
-	built    *node // has the new policy, and is in no tree; nil unless the builder has succeeded
+	key       string
+	built     *node // has the new policy, and is in no tree; nil unless the builder has succeeded
+	concluded bool  // whether the call has applied or discarded it
 }
 
-// Rebuild runs the builder again for these keys, or for all if none is named, so that a changed plan applies at once.
+// maxOverlappingRebuilds is how many calls of Rebuild may be under way for one key. A builder that always rebuilds
+// its own key reaches it long before the stack overflows.
+const maxOverlappingRebuilds = 1000
+
+var errRebuildLoop = fmt.Errorf("%d calls of Rebuild are under way for one key: does its builder always call Rebuild?", maxOverlappingRebuilds)
+
+// Rebuild runs the builder again for these keys, or for all if none is named, so that a changed policy applies at once.
 // It skips a key that is not live, since that one's next job builds it anyway.
 //
 // A key keeps what it has spent, its pause and what its Tracker has learned. Waiting jobs keep their order and go by
-// the new policy. Running jobs go on, and count against it. A policy value that is attached in several places keeps its
+// the new policy. Running jobs go on, and count against it. A policy value that is attached elsewhere too keeps its
 // own count: it neither gives spends to the key's new policy nor receives those of the old one.
 //
 // The builders run one by one on the caller's goroutine, outside every lock, and their policies apply when the last has
 // returned. A key whose builder fails or panics keeps its old policy, and Rebuild returns the errors of all such keys.
 // If two calls of a key's builder overlap, the one that began later wins. After Close, Rebuild returns [ErrClosed].
+//
+// A builder may call Rebuild. To end an endless recursion, Rebuild returns an error once 1,000 calls are under way for
+// one key, and until the first of them has returned.
 func (k *Keyed) Rebuild(keys ...string) (err error) {
-	call := rebuildCall{k: k, walk: treeWalk{s: k.s}, nested: insideRebuild()}
+	call := rebuildCall{k: k, walk: treeWalk{s: k.s}}
 	// This is deferred so that it happens even if a builder calls runtime.Goexit.
 	defer func() {
 		call.apply()
@@ -43,32 +53,12 @@ func (k *Keyed) Rebuild(keys ...string) (err error) {
 type rebuildCall struct {
 	k        *Keyed
 	walk     treeWalk
-	nested   bool // whether it was made by a builder that another call is running
 	rebuilds []*rebuild
 	errs     []error
 }
 
-// insideRebuild reports whether its caller, which must be Rebuild, has another call of Rebuild further up the stack.
-func insideRebuild() bool {
-	callers := make([]uintptr, 64)
-	const skipped = 2 // Callers and this func
-	for runtime.Callers(skipped, callers) == len(callers) {
-		callers = make([]uintptr, 2*len(callers))
-	}
-	frames := runtime.CallersFrames(callers[:runtime.Callers(skipped, callers)])
-	own, more := frames.Next()
-	for more {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		if frame.Function == own.Function {
-			return true
-		}
-	}
-	return false
-}
-
-// build runs the builders. None of their policies applies yet, because a value that nobody has had so far shows
-// itself to be shared only when a second key gets it.
+// build runs the builders, and applies nothing. Only when all have run is it known whether two keys were given the
+// same policy value, which must then receive the spends of neither.
 func (c *rebuildCall) build(keys []string) {
 	if len(keys) == 0 {
 		keys = c.liveKeys()
@@ -77,8 +67,8 @@ func (c *rebuildCall) build(keys []string) {
 	}
 	seen := map[*admit.Meter]bool{}
 	for _, key := range keys {
-		r, open := c.begin(key)
-		if !open {
+		r, goOn := c.begin(key)
+		if !goOn {
 			break
 		}
 		if r == nil {
@@ -115,17 +105,25 @@ func (c *rebuildCall) liveKeys() []string {
 	return keys
 }
 
-// begin notes that a key's builder is about to run. r is nil if the key is to be skipped.
-func (c *rebuildCall) begin(key string) (r *rebuild, open bool) {
+// begin notes that a key's builder is about to run. r is nil if the key is to be skipped, and goOn is false if all the
+// rest are too.
+func (c *rebuildCall) begin(key string) (r *rebuild, goOn bool) {
 	k := c.k
 	k.s.lock.Lock()
 	defer k.s.lock.UnlockOrCrash()
-	isLive := k.node.childLocked(key) != nil || k.node.ensureChildrenLocked().building.Get(key) != nil
 	others := k.rebuilding.Get(key)
-	// A builder that always rebuilds its own key would otherwise call itself until the stack overflowed.
-	mayBeCaller := c.nested && slices.ContainsFunc(others, func(other *rebuild) bool { return other.building })
-	if isLive && !mayBeCaller {
-		r = &rebuild{key: strings.Clone(key), building: true}
+	if len(others) >= maxOverlappingRebuilds {
+		k.loopStart = others[0]
+	}
+	// Every key is refused until the loop has unwound. Otherwise each of its calls would start another loop at its next key.
+	if k.loopStart != nil && !k.loopStart.concluded {
+		c.errs = append(c.errs, k.buildError(errRebuildLoop))
+		return nil, false
+	}
+	k.loopStart = nil
+	isLive := k.node.childLocked(key) != nil || k.node.ensureChildrenLocked().building.Get(key) != nil
+	if isLive {
+		r = &rebuild{key: strings.Clone(key)}
 		k.rebuilding.Set(r.key, append(others, r))
 		c.rebuilds = append(c.rebuilds, r)
 	}
@@ -136,7 +134,6 @@ func (c *rebuildCall) begin(key string) (r *rebuild, open bool) {
 func (c *rebuildCall) end(r *rebuild, built *node, seen map[*admit.Meter]bool) {
 	c.k.s.lock.Lock()
 	defer c.k.s.lock.UnlockOrCrash()
-	r.building = false
 	r.built = built
 	if built == nil {
 		return
@@ -149,16 +146,16 @@ func (c *rebuildCall) end(r *rebuild, built *node, seen map[*admit.Meter]bool) {
 	}
 }
 
-// keysPerHold is how many keys get their new policies each time that the lock is held. A key takes several
+// keysPerLock is how many keys get their new policies each time that the lock is taken. A key takes several
 // times as long as a step of a treeWalk.
-const keysPerHold = stepsPerHold / 4
+const keysPerLock = stepsPerHold / 4
 
 // apply gives the keys the policies that have been built.
 func (c *rebuildCall) apply() {
 	s := c.k.s
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
-	for some := range slices.Chunk(c.rebuilds, keysPerHold) {
+	for some := range slices.Chunk(c.rebuilds, keysPerLock) {
 		c.applyLocked(some)
 		s.workers.Dispatch()
 		c.walk.unlocked(runtime.Gosched)
@@ -171,26 +168,26 @@ func (c *rebuildCall) apply() {
 // applyLocked applies some rebuilds without releasing the lock.
 func (c *rebuildCall) applyLocked(rebuilds []*rebuild) {
 	k := c.k
-	plans := map[*node]*node{}
+	replacements := map[*node]*node{}
 	var keys []*node
 	for _, r := range rebuilds {
 		if !k.concludeLocked(r) || k.s.state == closed {
 			continue
 		}
 		if n := k.node.childLocked(r.key); n != nil {
-			plans[n] = r.built
+			replacements[n] = r.built
 			keys = append(keys, n)
 		} else if first := k.node.children.building.Get(r.key); first != nil {
 			first.newer = r.built
 		}
 	}
-	running := k.attemptsLocked(keys)
+	attemptsByKey := k.attemptsLocked(keys)
 	for _, n := range keys {
-		if err := n.replanLocked(plans[n], running[&n.Stage]); err != nil {
+		if err := n.replacePolicyLocked(replacements[n], attemptsByKey[&n.Stage]); err != nil {
 			c.errs = append(c.errs, k.buildError(err))
 		}
 	}
-	// This may fail jobs and so start others, which running would lack. It therefore comes last.
+	// This comes last because it may fail jobs and so start others, whose attempts are not in attemptsByKey.
 	for _, n := range keys {
 		k.s.queues.Replanned(&n.Node, k.s.lock.Now())
 	}
@@ -199,6 +196,7 @@ func (c *rebuildCall) applyLocked(rebuilds []*rebuild) {
 // concludeLocked takes a rebuild off the key's list, and reports whether its policy is to apply. If so, those that
 // began earlier never will.
 func (k *Keyed) concludeLocked(r *rebuild) (applies bool) {
+	r.concluded = true
 	list := k.rebuilding.Get(r.key)
 	i := slices.Index(list, r)
 	switch {
@@ -244,10 +242,10 @@ func (k *Keyed) attemptsLocked(keys []*node) map[*admit.Stage][]*attempt {
 	return found
 }
 
-// replanLocked gives a key the policy of another node.
-func (n *node) replanLocked(plan *node, running []*attempt) error {
+// replacePolicyLocked gives a key the policy of another node.
+func (n *node) replacePolicyLocked(replacement *node, running []*attempt) error {
 	s := n.s
-	change := replan.Change{Stage: &n.Stage, Plan: &plan.Stage, Below: n.appendStagesBelowLocked(nil)}
+	change := replan.Change{Stage: &n.Stage, Replacement: &replacement.Stage, Below: n.appendStagesBelowLocked(nil)}
 	waiting := n.Jobs()
 	for _, j := range waiting {
 		if party := j.partyLocked(); party != nil {
@@ -266,7 +264,8 @@ func (n *node) replanLocked(plan *node, running []*attempt) error {
 		s.alarms.Clear(n)
 		n.planEvictionLocked()
 	}
-	// Through a shared policy, a job here can matter to a request that it has queued anywhere else.
+	// A request that a running job has queued lists that job's meters in Slotless, and the list is now stale.
+	// With a shared policy, the list matters wherever the request waits, and not only under this key.
 	madeRequests := slices.ContainsFunc(running, func(a *attempt) bool { return a.admissionUsed })
 	if madeRequests && (wasShared || n.sharesPolicyLocked()) {
 		waiting = s.root.node.Jobs()
@@ -324,10 +323,15 @@ func (j *job) queuedTicketLocked() *ticket {
 // followParentLocked has a ticket that is part of a running job share the slots that this job has now, and ranks it by those.
 func (t *ticket) followParentLocked() {
 	if stage := t.job.parentStageLocked(); stage != nil {
-		t.options.Slotless = t.options.Slotless[:0]
-		for link := range stage.Path {
-			t.options.Slotless = append(t.options.Slotless, link.Meter)
-		}
+		t.shareSlotsOn(stage)
 	}
 	t.options.Rank = t.urgency().RankAt(&t.job.node.Stage)
+}
+
+// shareSlotsOn has the ticket take no slots on the path from a stage, instead of on any path that it had before.
+func (t *ticket) shareSlotsOn(stage *admit.Stage) {
+	t.options.Slotless = t.options.Slotless[:0]
+	for link := range stage.Path {
+		t.options.Slotless = append(t.options.Slotless, link.Meter)
+	}
 }

@@ -488,9 +488,14 @@ func TestRebuildFromInsideAJobOrABuilder(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		p := r.plans(nil)
 		var latest *policy.Gate
+		var builds int
 		p.buildWith(func(key string) (policy.Policy, error) {
 			gate := policy.NewGate(1, 0)
 			latest = gate
+			builds++
+			if builds%2 == 0 {
+				return gate, nil
+			}
 			return gate, p.Rebuild(key)
 		})
 		used, err := scheduler.Do(r.ctx, p.For("a"), func(context.Context) (int64, error) {
@@ -500,6 +505,46 @@ func TestRebuildFromInsideAJobOrABuilder(t *testing.T) {
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, used)
 		assert.Zero(t, usedOf(latest))
+	})
+}
+
+func TestANestedRebuildWinsOverAnotherGoroutinesBuild(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		p := r.plans(nil)
+		r.submit(p.For("a"), "a", time.Hour)
+		r.submit(p.For("b"), "b", time.Hour)
+		earlier, later := policy.NewGate(1, 0), policy.NewGate(1, 0)
+		p.buildWith(slowly(time.Minute, earlier))
+		go func() { assert.NoError(t, p.Rebuild("b")) }()
+		r.at(time.Second)
+		p.buildWith(func(key string) (policy.Policy, error) {
+			if key == "a" {
+				return nil, p.Rebuild("b")
+			}
+			return later, nil
+		})
+		require.NoError(t, p.Rebuild("a"))
+		r.at(10 * time.Minute)
+		assert.Zero(t, usedOf(earlier))
+		assert.EqualValues(t, 1, usedOf(later))
+	})
+}
+
+func TestABuilderThatAlwaysRebuildsGetsAnError(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		p := r.plans(nil)
+		for _, key := range []string{"a", "b", "c"} {
+			r.submit(p.For(key), key, time.Hour)
+		}
+		p.buildWith(func(string) (policy.Policy, error) {
+			_ = p.Rebuild() // the loop must end even if the builder ignores the error
+			return nil, nil
+		})
+		require.ErrorContains(t, p.Rebuild(), "does its builder always call Rebuild?")
+
+		gate := policy.NewGate(1, 0)
+		p.change(gate, "a")
+		assert.EqualValues(t, 1, usedOf(gate))
 	})
 }
 

@@ -52,9 +52,7 @@ func (t *ticket) copyFrom(ctx context.Context, other *ticket) {
 // shareWith makes the ticket part of a running job, so that it takes no slots on that job's path. If
 // prepaid is true, it is not charged there at all.
 func (t *ticket) shareWith(parent *job, prepaid bool) {
-	for link := range parent.siteLocked().Path {
-		t.options.Slotless = append(t.options.Slotless, link.Meter)
-	}
+	t.shareSlotsOn(&parent.siteLocked().Stage)
 	t.options.Prepaid = prepaid
 	t.options.SharesPlace = true
 }

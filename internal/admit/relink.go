@@ -6,32 +6,32 @@ import "github.com/sluice/sluice/quota"
 // takes them in order.
 
 // CheckRelink returns an error if Relink would put one meter on a path in two units.
-func (s *Stage) CheckRelink(plan *Stage, below []*Stage) error {
-	if err := plan.checkUnitsAgainst(s.Parent); err != nil {
+func (s *Stage) CheckRelink(replacement *Stage, below []*Stage) error {
+	if err := replacement.checkUnitsAgainst(s.Parent); err != nil {
 		return err
 	}
 	for _, lower := range below {
-		if err := lower.checkUnitsAgainst(plan); err != nil {
+		if err := lower.checkUnitsAgainst(replacement); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Relink gives the stage the policy of plan, which has no parent and is not in use. The stage keeps its pause.
+// Relink gives the stage the policy of replacement, which has no parent and is not in use. The stage keeps its pause.
 // below is all the stages under it, each after its parent. Work that has been charged there needs a [Transfer].
-func (s *Stage) Relink(plan *Stage, below []*Stage) {
+func (s *Stage) Relink(replacement *Stage, below []*Stage) {
 	// All leave before any enters, or a meter that only moves up or down would be taken for a shared one.
 	s.Leave()
 	for _, lower := range below {
 		lower.Leave()
 	}
 	s.onlyLink[0] = Link{}
-	s.links = plan.links
-	if len(plan.links) <= len(s.onlyLink) { // the stage must not keep plan alive
-		s.links = append(s.onlyLink[:0:len(plan.links)], plan.links...)
+	s.links = replacement.links
+	if len(replacement.links) <= len(s.onlyLink) { // the stage must not keep replacement alive
+		s.links = append(s.onlyLink[:0:len(replacement.links)], replacement.links...)
 	}
-	s.boundary = plan.boundary
+	s.boundary = replacement.boundary
 	s.leaveOutRepeats()
 	s.Enter()
 	for _, lower := range below {
@@ -43,7 +43,10 @@ func (s *Stage) Relink(plan *Stage, below []*Stage) {
 // InUse reports whether any stage has the meter.
 func (m *Meter) InUse() bool { return m.stages > 0 }
 
-// Trader is a [Rule] that can take the place of another of its kind, exactly as if that one's settings had changed.
+// IsGate reports whether the meter's slots are a limit. A Tracker has slots too, but they are only its guess.
+func (m *Meter) IsGate() bool { return m.Kind.Holds && !m.Kind.Tracks }
+
+// Trader is a [Rule] that can take over from another of its kind, exactly as if that one's settings had changed.
 type Trader interface {
 	// CanTrade reports whether Trade would work.
 	CanTrade(other Rule) bool

@@ -7,20 +7,25 @@ import (
 )
 
 // Transfer keeps work that has been charged in step with its path, while [Stage.Relink] changes that. Make it before
-// the change. Afterwards call Leave, let the meters trade, and call [Join].
+// the change. Afterwards call Detach, let the meters trade, and call [Join].
 type Transfer struct {
 	permit *Permit
 	partOf *Stage
 
-	before   []charge
+	before   []charge // where it was charged before the change
 	slotless []*Meter // where it will take no slot
-	marks    map[*Meter]int64
-	stalls   int
+
+	// charged has the meters of the new path that count the work already, each with the work's mark there, or 0.
+	charged map[*Meter]int64
+
+	// stalls is how many calls of [Permit.Stall] were in force. They are undone for the change, because they
+	// are counted at the old meters, and Join makes them again at the new.
+	stalls int
 }
 
 // NewTransfer begins a transfer. partOf is nil, or the stage of the running job that the work is a part of.
 func NewTransfer(p *Permit, partOf *Stage) *Transfer {
-	t := &Transfer{permit: p, partOf: partOf, before: slices.Collect(p.charges), marks: map[*Meter]int64{}, stalls: p.stalls}
+	t := &Transfer{permit: p, partOf: partOf, before: slices.Collect(p.charges), charged: map[*Meter]int64{}, stalls: p.stalls}
 	for p.stalls > 0 {
 		p.Unstall()
 	}
@@ -28,14 +33,17 @@ func NewTransfer(p *Permit, partOf *Stage) *Transfer {
 	return t
 }
 
-// sameCharge reports whether two links charge the same meter the same amounts.
-func (l Link) sameCharge(other Link) bool {
-	return l.Meter == other.Meter && (l.Meter.Kind.Flat || quota.SameUnit(l.Unit(), other.Unit()))
+// SameCosts reports whether the link's meter would be charged the same amounts through another link.
+func (l Link) SameCosts(other Link) bool {
+	return l.Meter.Kind.Flat || quota.SameUnit(l.Unit(), other.Unit())
 }
 
-// Leave ends the work at each meter that its path has lost, unless that meter has an heir, which is going to trade
+// sameCharge reports whether two links charge the same meter the same amounts.
+func (l Link) sameCharge(other Link) bool { return l.Meter == other.Meter && l.SameCosts(other) }
+
+// Detach ends the work at each meter that its path has lost, unless that meter has an heir, which is going to trade
 // with it. The work did happen, so it gets no refund, except where refunds says so.
-func (t *Transfer) Leave(now quota.Instant, heirs map[*Meter]*Meter, refunds func(*Meter) bool) {
+func (t *Transfer) Detach(now quota.Instant, heirs map[*Meter]*Meter, refunds func(*Meter) bool) {
 	p := t.permit
 	successor := func(m *Meter) *Meter {
 		if heir := heirs[m]; heir != nil {
@@ -52,7 +60,7 @@ func (t *Transfer) Leave(now quota.Instant, heirs map[*Meter]*Meter, refunds fun
 			if c.Meter.Kind.usesMarks() {
 				mark = p.marks[c.mark]
 			}
-			t.marks[successor(c.Meter)] = mark
+			t.charged[successor(c.Meter)] = mark
 		case refunds(c.Meter):
 			p.leave(now, c)
 		default:
@@ -78,9 +86,9 @@ type Backdater interface {
 
 // newcomer is a piece of work at a meter that has yet to charge it.
 type newcomer struct {
-	permit *Permit
-	claim  quota.Claim
-	mark   int // as in a charge
+	permit    *Permit
+	claim     quota.Claim
+	markIndex int // where in the permit's marks the claim's Mark is kept
 }
 
 // Join charges the work of some transfers to the meters that their paths have gained, whether or not those have room.
@@ -104,23 +112,24 @@ func Join(now quota.Instant, transfers []*Transfer, mayBackdate func(*Meter) boo
 func (t *Transfer) listNewcomers(newcomers map[*Meter][]*newcomer) {
 	p := t.permit
 	for l := range p.stage.Path {
-		if _, charged := t.marks[l.Meter]; !charged && t.partOf.Has(l.Meter) {
+		if _, charged := t.charged[l.Meter]; !charged && t.partOf.Has(l.Meter) {
 			t.slotless = append(t.slotless, l.Meter)
 		}
 	}
 	p.slotless = t.slotless
 	p.marks = p.marks[:0]
 	for c := range p.charges {
-		mark, charged := t.marks[c.Meter]
+		mark, charged := t.charged[c.Meter]
 		if c.Meter.Kind.usesMarks() {
 			p.marks = append(p.marks, mark)
 		}
 		if charged {
 			continue
 		}
-		n := &newcomer{permit: p, claim: p.claim, mark: c.mark}
+		n := &newcomer{permit: p, claim: p.claim, markIndex: c.mark}
 		n.claim.Mark = 0
-		if slices.ContainsFunc(p.paidAt, c.sameCharge) { // it is back at a meter that still counts it
+		// If a key goes from policy A to B and back while one job runs, A has kept that job's cost all along.
+		if slices.ContainsFunc(p.paidAt, c.sameCharge) {
 			n.claim.Cost = 0
 		}
 		newcomers[c.Meter] = append(newcomers[c.Meter], n)
@@ -147,7 +156,7 @@ func (m *Meter) takeLate(now quota.Instant, newcomers []*newcomer, mayBackdate b
 			m.Rule.Update(now, &n.claim, lostEvent)
 		}
 		if m.Kind.usesMarks() {
-			n.permit.marks[n.mark] = n.claim.Mark
+			n.permit.marks[n.markIndex] = n.claim.Mark
 		}
 	}
 }

@@ -12,15 +12,15 @@ type crowd struct {
 	meter  *admit.Meter
 	record *gateRecord
 
-	held      bool // whether it has kept a slot from being lent, since the last review
-	reviewDue bool
-	freed     admit.Subscription
+	refusedALoan bool // since the last review
+	reviewDue    bool
+	freed        admit.Subscription
 }
 
-// noteCrowd gives a gate a crowd, if it needs one. Only a local gate can say how many of its slots this process has.
+// noteCrowd gives a gate a crowd, if it needs one. Only a built-in, local gate can say how many of its slots this process has.
 func noteCrowd(m *admit.Meter) {
-	isLocalGate := m.Kind.Holds && m.Kind.Flat && !m.Kind.Remote
-	if !isLocalGate {
+	reportsOwnSlots := m.Kind.Flat && !m.Kind.Remote
+	if !m.IsGate() || !reportsOwnSlots {
 		return
 	}
 	if u := gateUsage(m); u.Used <= u.Capacity {
@@ -54,7 +54,7 @@ func (c *crowd) roomAt() quota.Instant {
 	if c.hasIdle(u.Used - u.Capacity + 1) {
 		return quota.Always
 	}
-	c.held = true
+	c.refusedALoan = true
 	c.freed.Cancel()
 	c.meter.Freed().Subscribe(&c.freed, c)
 	if u.Left > 0 { // a slot is cooling
@@ -63,8 +63,9 @@ func (c *crowd) roomAt() quota.Instant {
 	return quota.Forever
 }
 
-// hasIdle reports whether n slots have no job at work in them, or about to be. A borrower that lacks a slot at another
-// gate does not count, since it may be waiting for the very job that the crowd would hold.
+// hasIdle reports whether n slots have no job at work in them, or about to be. A slot is idle if its borrower still
+// lacks one at another gate. Say that X has borrowed here and waits at gate B, where Y has the slot, and Y awaits a child
+// that needs a loan here. If X counted as at work, the crowd would refuse that loan and none of the three could go on.
 func (c *crowd) hasIdle(n int64) bool {
 	c.record.recordEverySlot()
 	for s := range elementsOf[*slot](&c.record.slots) {
@@ -79,7 +80,7 @@ func (c *crowd) hasIdle(n int64) bool {
 
 // reviewLater is called when a slot may have become idle, and so made room to lend another.
 func (c *crowd) reviewLater() {
-	if c != nil && c.held && !c.reviewDue {
+	if c != nil && c.refusedALoan && !c.reviewDue {
 		c.reviewDue = true
 		c.meter.Later(c)
 	}
@@ -87,9 +88,10 @@ func (c *crowd) reviewLater() {
 
 // Notify implements [admit.Listener]. It offers the idle slots to the waits that want them, for as long as there is room.
 func (c *crowd) Notify() {
-	c.held = false
+	c.refusedALoan = false
 	c.reviewDue = true // so that the slots' reviews do not bring on another
 	for _, s := range c.wantedSlots() {
+		// Ask the gate's present crowd, since c may have ended or been replaced by now.
 		if c.record.crowd.roomAt() == quota.Forever {
 			break
 		}

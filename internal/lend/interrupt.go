@@ -8,13 +8,19 @@ import (
 )
 
 // Interruption takes some parties through a change to the gates on their paths. It is made before the change, and
-// then has ShareAgain, LeaveGates and Resume called, all in one hold of the lock.
+// then has ShareAgain, DropLostGates and Resume called, with no release of the lock between.
 //
 // A gate's heir takes over its slots as they are, with all their borrowers. At any other new gate, jobs that shared
 // a slot at an old one share one again. The rest get a slot each, even if that overdraws the gate.
 type Interruption struct{ parties []*Party }
 
-// Interrupt undoes whatever depends on which gates the parties' jobs have, apart from the slots of those that are running.
+// Interrupt undoes the three things that depend on which gates the parties' jobs have:
+//
+//   - an awaiting job's listing at each of its gates, which Resume makes again;
+//   - a queued job's loan;
+//   - the listening of the waits for a queued job, which each make a new pass afterwards.
+//
+// Running jobs keep their slots.
 func Interrupt(parties []*Party) Interruption {
 	for _, p := range parties {
 		if p.phase == awaiting {
@@ -82,9 +88,9 @@ func (s *slot) pushCopyOf(original *share) {
 	}
 }
 
-// LeaveGates is called when the jobs have given their own slots back to the gates that they have lost, apart from
+// DropLostGates is called when the jobs have given their own slots back to the gates that they have lost, apart from
 // those that have heirs.
-func (in Interruption) LeaveGates(heirs map[*admit.Meter]*admit.Meter) {
+func (in Interruption) DropLostGates(heirs map[*admit.Meter]*admit.Meter) {
 	for old, heir := range heirs {
 		if *old.Lending() != nil {
 			policyGate{old}.handOverTo(policyGate{heir})

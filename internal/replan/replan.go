@@ -1,15 +1,16 @@
-// Package replan gives a stage that is in use another policy, which is called its plan here.
+// Package replan gives a stage that is in use another policy.
 //
 // # What is carried over
 //
-// A meter is the stage's own if it has never been attached in two places at once. Only own meters give or receive
-// spends: those of a shared one cannot be told apart by who made them. A meter that both plans have is left alone.
+// A meter is the stage's own if it has never been attached to two stages at once. Only own meters give or receive
+// spends: those of a shared one cannot be told apart by who made them. A meter that both policies have is left alone.
 //
 //   - A new meter's predecessor is an old one of the same kind and unit, and it is that one's heir. The two trade all
 //     that they have counted, so the change is as exact as a setter's, and running work notices nothing.
-//   - Running work leaves the other old meters, and is charged to the other new ones.
+//   - Running work ends at the other old meters, and is charged to the other new ones.
 //   - Each new meter then adds what it still lacks of the old ones' spends, as it would after a restart.
-//   - A meter that traded gets its own spends back too, since the program may still use the old plan.
+//   - A trade swaps counts, so each of the two gets its own spends back too. The program may still use the old policy,
+//     and may have used the new one before.
 package replan
 
 import (
@@ -22,11 +23,11 @@ import (
 	"github.com/sluice/sluice/quota"
 )
 
-// Change is a stage, its new plan, and all that depends on its meters.
+// Change is a stage, its new policy, and all that depends on its meters.
 type Change struct {
-	Stage *admit.Stage
-	Plan  *admit.Stage   // it has no parent, and is not in use
-	Below []*admit.Stage // each after its parent
+	Stage       *admit.Stage
+	Replacement *admit.Stage   // has the new policy; it has no parent, and is not in use
+	Below       []*admit.Stage // each after its parent
 
 	Running []Work        // all that has been charged at Stage or below
 	Queued  []*lend.Party // of the jobs that wait there, if they have one
@@ -39,21 +40,21 @@ type Work struct {
 	PartOf *admit.Stage // of the job whose slots it shares, if it is a request inside one
 }
 
-// Fleet is a rule that has a place in a fleet, which it shares with the other rules of its policy.
+// Fleet is a rule that belongs to a member of a fleet, as the other rules of its policy do.
 type Fleet interface {
-	// TradePlaces is called once for each new rule and old rule, when no work is left at those that have no heir.
-	TradePlaces(now quota.Instant, old admit.Rule)
+	// SwapMembership is called once for each new rule and old rule, when no work is left at those that have no heir.
+	SwapMembership(now quota.Instant, old admit.Rule)
 }
 
 // Apply makes the change. The lock must be held. After an error nothing has changed.
 func (c *Change) Apply(now quota.Instant) error {
-	if err := c.Stage.CheckRelink(c.Plan, c.Below); err != nil {
+	if err := c.Stage.CheckRelink(c.Replacement, c.Below); err != nil {
 		return err
 	}
 	h := handover{Change: c, now: now}
 	h.interrupt()
 	h.relink()
-	h.leave()
+	h.detach()
 	h.carry()
 	h.lending.Resume(c.Stage)
 	return nil
@@ -69,8 +70,8 @@ type handover struct {
 
 	oldGates, newGates []admit.Link // no job at or below the stage has had the new ones
 
-	// These are own meters: those of the old plan, those of them that go out of use, and those that come into use.
-	sources, leaving, arriving []admit.Link
+	// These are own meters: those of the old policy, those of them that go out of use, and those that come into use.
+	sources, outgoing, incoming []admit.Link
 
 	heirs, predecessors map[*admit.Meter]*admit.Meter
 }
@@ -89,32 +90,31 @@ func (h *handover) interrupt() {
 
 // relink gives the stage its new meters, and works out the part that each old and new one plays.
 func (h *handover) relink() {
-	isNoGate := func(m *admit.Meter) bool { return !m.Kind.Holds || m.Kind.Tracks }
 	isOnAPath := func(m *admit.Meter) bool {
 		return h.Stage.Has(m) || m.InUse() && slices.ContainsFunc(h.Below, func(s *admit.Stage) bool { return s.Has(m) })
 	}
-	h.oldGates = without(h.Stage.Links(), isNoGate)
-	h.newGates = without(without(h.Plan.Links(), isNoGate), isOnAPath)
+	h.oldGates = only(h.Stage.Links(), (*admit.Meter).IsGate)
+	h.newGates = without(only(h.Replacement.Links(), (*admit.Meter).IsGate), isOnAPath)
 	h.sources = without(h.Stage.Links(), (*admit.Meter).Shared)
-	h.arriving = without(without(h.Plan.Links(), (*admit.Meter).Shared), (*admit.Meter).InUse)
-	h.Stage.Relink(h.Plan, h.Below)
-	h.leaving = without(h.sources, (*admit.Meter).InUse)
-	h.heirs, h.predecessors = matchHeirs(h.leaving, h.arriving)
+	h.incoming = without(without(h.Replacement.Links(), (*admit.Meter).Shared), (*admit.Meter).InUse)
+	h.Stage.Relink(h.Replacement, h.Below)
+	h.outgoing = without(h.sources, (*admit.Meter).InUse)
+	h.heirs, h.predecessors = matchHeirs(h.outgoing, h.incoming)
 }
 
-// leave takes the running work off the old meters that have no heir.
-func (h *handover) leave() {
+// detach takes the running work off the old meters that have no heir.
+func (h *handover) detach() {
 	// A user's rule takes in a history whole, so running work must first be taken out of that.
-	refunds := func(m *admit.Meter) bool { return m.Kind.Foreign && has(h.leaving, m) }
+	refunds := func(m *admit.Meter) bool { return m.Kind.Foreign && has(h.outgoing, m) }
 	for _, t := range h.transfers {
-		t.Leave(h.now, h.heirs, refunds)
+		t.Detach(h.now, h.heirs, refunds)
 	}
 	for _, l := range h.newGates {
 		if len(h.oldGates) > 0 && h.predecessors[l.Meter] == nil {
 			h.shareAgainAt(l.Meter)
 		}
 	}
-	h.lending.LeaveGates(h.heirs)
+	h.lending.DropLostGates(h.heirs)
 }
 
 // shareAgainAt has the jobs that shared a slot at the first of the old gates share one at a new gate.
@@ -127,25 +127,33 @@ func (h *handover) shareAgainAt(gate *admit.Meter) {
 	}
 }
 
-// carry gives the new meters the running work, and what has been spent.
+// carry gives the new meters the running work, and what has been spent. The order of its steps matters.
 func (h *handover) carry() {
 	now := h.now
-	spent := saved.TakeSnapshot(now, h.sources)
-	spentBeforeArriving := saved.TakeSnapshot(now, without(h.arriving, remembersNothing(now)))
-	tradePlaces(now, h.leaving, h.arriving)
+
+	// Note what each side has spent, before the trades mix that up.
+	hasSpent := func(m *admit.Meter) bool { return m.Rule.State(now).Recovery > 0 }
+	spentByOld := saved.TakeSnapshot(now, h.sources)
+	spentByNew := saved.TakeSnapshot(now, only(h.incoming, hasSpent))
+
+	swapMemberships(now, h.outgoing, h.incoming)
 	for old, heir := range h.heirs {
 		heir.Trade(now, old)
 	}
-	admit.Join(now, h.transfers, func(m *admit.Meter) bool { return has(h.arriving, m) })
-	spent.CarryTo(h.arriving, h.predecessors)
 
-	hasNotTraded := func(m *admit.Meter) bool { return h.heirs[m] == nil && h.predecessors[m] == nil }
-	spent.GiveBack(without(h.leaving, hasNotTraded))
-	spentBeforeArriving.GiveBack(without(h.arriving, hasNotTraded))
+	// The running work goes first, because only a meter that is still empty can backdate it. The old
+	// meters' spends include that work, and CarryTo adds only the rest.
+	admit.Join(now, h.transfers, func(m *admit.Meter) bool { return has(h.incoming, m) })
+	spentByOld.CarryTo(h.incoming, h.predecessors)
+
+	// Each side of a trade has lost its own spends, and gets them back.
+	hasTraded := func(m *admit.Meter) bool { return h.heirs[m] != nil || h.predecessors[m] != nil }
+	spentByOld.GiveBack(only(h.outgoing, hasTraded))
+	spentByNew.GiveBack(only(h.incoming, hasTraded))
 }
 
-func remembersNothing(now quota.Instant) func(*admit.Meter) bool {
-	return func(m *admit.Meter) bool { return m.Rule.State(now).Recovery <= 0 }
+func only(links []admit.Link, wanted func(*admit.Meter) bool) []admit.Link {
+	return without(links, func(m *admit.Meter) bool { return !wanted(m) })
 }
 
 func without(links []admit.Link, unwanted func(*admit.Meter) bool) []admit.Link {
@@ -157,16 +165,15 @@ func has(links []admit.Link, m *admit.Meter) bool {
 }
 
 // matchHeirs pairs the meters that can trade, the most alike first, and otherwise in their order.
-func matchHeirs(leaving, arriving []admit.Link) (heirs, predecessors map[*admit.Meter]*admit.Meter) {
+func matchHeirs(outgoing, incoming []admit.Link) (heirs, predecessors map[*admit.Meter]*admit.Meter) {
 	type candidate struct {
 		old, heir *admit.Meter
 		likeness  int64
 	}
 	var candidates []candidate
-	for _, a := range arriving {
-		for _, l := range leaving {
-			sameCosts := a.Meter.Kind.Flat || quota.SameUnit(a.Unit(), l.Unit())
-			if sameCosts && a.Meter.CanTrade(l.Meter) {
+	for _, a := range incoming {
+		for _, l := range outgoing {
+			if a.SameCosts(l) && a.Meter.CanTrade(l.Meter) {
 				candidates = append(candidates, candidate{l.Meter, a.Meter, saved.Likeness(a.Meter, l.Meter)})
 			}
 		}
@@ -183,14 +190,14 @@ func matchHeirs(leaving, arriving []admit.Link) (heirs, predecessors map[*admit.
 	return heirs, predecessors
 }
 
-func tradePlaces(now quota.Instant, leaving, arriving []admit.Link) {
-	for _, a := range arriving {
+func swapMemberships(now quota.Instant, outgoing, incoming []admit.Link) {
+	for _, a := range incoming {
 		rule, inFleet := a.Meter.Rule.(Fleet)
 		if !inFleet {
 			continue
 		}
-		for _, l := range leaving {
-			rule.TradePlaces(now, l.Meter.Rule)
+		for _, l := range outgoing {
+			rule.SwapMembership(now, l.Meter.Rule)
 		}
 	}
 }

@@ -34,7 +34,9 @@ func (s *Snapshot) recordOf(l admit.Link) *record {
 	switch {
 	case rule == nil:
 		return nil
-	case m.Kind.Foreign: // it cannot add only what it lacks, so it needs a real id to skip what it has had
+	case m.Kind.Foreign:
+		// A built-in rule is told that the record overlaps what it has, and adds only the rest. A user's rule takes a
+		// record whole or not at all. So its record has the meter's id, by which a rule that has had it can skip it.
 		r, _ := newRecord(m, l.Unit(), s.clocks)
 		return r
 	}
@@ -52,8 +54,9 @@ func (s *Snapshot) GiveBack(links []admit.Link) {
 
 // CarryTo adds to other meters what they lack of the snapshot, matching them as after a restart.
 //
-// tradedWith has, for some of them, the meter whose counts they have taken over. Only a limit about which
-// another record says more gains anything then.
+// tradedWith has the predecessor of each meter that has traded. Such a meter has its predecessor's spends already, so
+// it is offered an empty copy of that record. It can still gain from the other records: a new daily limit, say,
+// from a neighbour's weekly window.
 func (s *Snapshot) CarryTo(links []admit.Link, tradedWith map[*admit.Meter]*admit.Meter) {
 	for i, own := range pair(links, s.records) {
 		l := links[i]

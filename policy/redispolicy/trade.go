@@ -36,27 +36,29 @@ func (r *remoteRule) Trade(_ quota.Instant, other admit.Rule) {
 	r.receiptCount, o.receiptCount = o.receiptCount, r.receiptCount
 }
 
-// TradePlaces implements [replan.Fleet]. The first rules of the two policies act for the rest.
-func (r *remoteRule) TradePlaces(now quota.Instant, old admit.Rule) {
+// SwapMembership implements [replan.Fleet]. The first rules of the two policies act for the rest.
+func (r *remoteRule) SwapMembership(now quota.Instant, old admit.Rule) {
 	o, ok := old.(*remoteRule)
 	if !ok || !r.isFirst() || !o.isFirst() || !r.member.canTrade(o.member) {
 		return
 	}
-	veteran, recruit := o.member, r.member
-	oldSpecs, newSpecs := veteran.specs(), recruit.specs()
+	// established is the member that the server knows, and spare the one that came with the new policy. From here on
+	// established serves the new policy's rules, and spare the old one's.
+	established, spare := o.member, r.member
+	oldSpecs, newSpecs := established.specs(), spare.specs()
 	wasCounted := func(k *counter) bool {
 		return slices.ContainsFunc(oldSpecs, func(s counterSpec) bool { return s.sameResource(k.counterDef) })
 	}
-	for _, rule := range recruit.rules {
+	for _, rule := range spare.rules {
 		if slices.ContainsFunc(rule.counters, wasCounted) {
 			rule.inheritedAt = now
 		}
 	}
-	veteran.settings, recruit.settings = recruit.settings, veteran.settings
-	veteran.rules, recruit.rules = recruit.rules, veteran.rules
-	veteran.tradeTrackers(recruit)
-	veteran.serveRules(now, newSpecs)
-	recruit.serveRules(now, oldSpecs)
+	established.settings, spare.settings = spare.settings, established.settings
+	established.rules, spare.rules = spare.rules, established.rules
+	established.tradeTrackers(spare)
+	established.serveRules(now, newSpecs)
+	spare.serveRules(now, oldSpecs)
 }
 
 // specs returns what the member was last configured with.
@@ -69,7 +71,8 @@ func (m *member) specs() (specs []counterSpec) {
 	return specs
 }
 
-// tradeTrackers gives each of two members the other's local Tracker, if any. If both have one, each keeps its journal.
+// tradeTrackers gives each of two members the other's local Tracker, if any. If both have one, each member keeps its
+// journal, and its values of InFleet and Peers. Those two are fields of the Tracker, so they are swapped in advance.
 func (m *member) tradeTrackers(other *member) {
 	mine, theirs := m.tracker, other.tracker
 	if mine == nil || theirs == nil {
@@ -106,10 +109,12 @@ func (m *member) serveRules(now quota.Instant, specs []counterSpec) {
 	m.reconfigure(now, specs)
 }
 
-// Backdate implements [admit.Backdater]. Counters that have just inherited from the member's old ones have the running jobs
-// already. So those get only a receipt, and one for which the server takes no refund.
+// Backdate implements [admit.Backdater]. On the server, a new counter starts from the use of the member's old ones, which
+// includes the running jobs. So those jobs are not charged again. They get a receipt, as every job must, but it names no
+// spend, so the server gives them no refund.
 func (r *remoteRule) Backdate(now quota.Instant, claims []*quota.Claim) bool {
-	if r.inheritedAt != now || r.meter.Kind.Holds {
+	inheritedInThisRebuild := r.inheritedAt == now // all the steps of one change are given the same now
+	if !inheritedInThisRebuild || r.meter.Kind.Holds {
 		return false
 	}
 	counted := r.newReceipt()
