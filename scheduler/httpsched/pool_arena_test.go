@@ -40,7 +40,9 @@ func TestPoolArena(t *testing.T) {
 	// The mean of a sample is too uncertain for the full figure.
 	runs, leastShare := *poolRuns, 95.0
 	switch {
+	case runs >= 20:
 	case runs > 0:
+		leastShare = 88
 	case raceDetector:
 		runs, leastShare = 1, 0
 	default:
