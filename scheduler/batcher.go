@@ -172,15 +172,15 @@ func (b *batcher) pushLocked(j *job) {
 		o.fillDeadline = min(o.fillDeadline, now.Add(o.MaxWait))
 	}
 
-	filledBefore := b.fillUntilLocked()
-	savesLess := b.forQueue.SaveFor != nil && o.fillDeadline < b.forQueue.SaveUntil
+	oldFillUntil := b.fillUntilLocked()
+	endsSavingSooner := b.forQueue.SaveFor != nil && o.fillDeadline < b.forQueue.SaveUntil
 	if front := n.Front(); front == nil || o.Rank > front.options.Rank {
-		b.forQueue.SaveFor = nil // that was for other items
+		b.forQueue.SaveFor = nil // that was the cost of the items at the front, and this one goes ahead of them
 	}
 	b.pacer.Joining(now, int(n.Waiting), o.fillDeadline)
 	b.forQueue.SaveUntil = b.pacer.FillDeadline()
 	s.queues.Push(j)
-	if savesLess || b.fillUntilLocked() < filledBefore {
+	if endsSavingSooner || b.fillUntilLocked() < oldFillUntil {
 		s.queues.RecheckPath(j.Node())
 	}
 }

@@ -98,6 +98,28 @@ func TestWindowThatMembersShareIsSpreadOnce(t *testing.T) {
 	})
 }
 
+func TestWindowsOfDifferentLengthsAreSpreadTogether(t *testing.T) {
+	onPool(t, func(t *testing.T, r poolRig) {
+		r.add("hourly", startWindow(100, time.Hour))
+		r.add("by the minute", startWindow(60, time.Minute))
+		assert.Less(t, r.doubler(r.pool, 100, 0).trickle(9000, 20*time.Millisecond), 3*time.Second)
+	})
+}
+
+func TestBatcherOutlivesAPanicInReserve(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		b := scheduler.NewBatcher(r.Scheduler, 10, func(ctx context.Context, _ []int) (intResults, error) {
+			_, err := scheduler.Reserve(ctx, nil)
+			return nil, err
+		})
+		for range 2 {
+			_, err := b.Submit(r.ctx, 1).Await(r.ctx)
+			var panicked *scheduler.PanicError
+			require.ErrorAs(t, err, &panicked)
+		}
+	})
+}
+
 // tokenBucket is a server that reports its tokens as OpenAI does: what is left, and when it will be full.
 type tokenBucket struct {
 	mu       sync.Mutex

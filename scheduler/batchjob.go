@@ -102,10 +102,7 @@ func (b *batch) gatherLocked() (ended []*job) {
 		return permit.Check(b.started, &denial)
 	}
 	// A Tracker whose counts are old lets any cost through, to see whether the limit has risen. A batch need not risk that.
-	var limits []quota.Cost
-	if b.options.Costs != nil {
-		limits = b.options.site.ReportedLimits(b.started)
-	}
+	limits := b.options.site.ReportedLimits(b.started)
 	for next := n.Front(); next != nil && len(b.entries) < b.batcher.forQueue.Most; next = n.Front() {
 		if next.Err() != nil {
 			n.s.queues.Remove(next)
@@ -172,17 +169,18 @@ func (b *batch) reserve(reserve func() (*Reservation, error)) (*Reservation, err
 	pacer.RequestWaits()
 	s.lock.Unlock()
 
-	r, err := reserve()
 	var windows []admit.Room
+	defer func() { // also if the caller's arguments make it panic
+		s.lock.Lock()
+		defer s.lock.UnlockOrCrash()
+		pacer.RequestStarted(s.lock.Now(), b.size, windows)
+		s.queues.Recheck(&b.batcher.node.Node)
+		s.workers.Dispatch()
+	}()
+	r, err := reserve()
 	if err == nil {
 		windows = r.windows()
 	}
-
-	s.lock.Lock()
-	defer s.lock.UnlockOrCrash()
-	pacer.RequestStarted(s.lock.Now(), b.size, windows)
-	s.queues.Recheck(&b.batcher.node.Node)
-	s.workers.Dispatch()
 	return r, err
 }
 

@@ -47,8 +47,10 @@ func (r *Refund) Reset() {
 // Lost returns how much of a refund came too late to be of use to the path from stage, in the scarce unit. Nothing
 // may have been charged since the refund. The limit that had least room decides, since jobs were waiting for that one.
 //
-// A bucket or a calendar window refills at its own times, whoever holds what. So the loss is whatever it did not
-// take back. In any other window, capacity starts to age only when it is spent for good. A job that holds 600 for
+// A bucket or a calendar window refills at its own times, so a refund is lost only as far as it no longer fits. Refund
+// 600 to a bucket that is 100 short of full, and 500 are lost.
+//
+// In any other window, the amount was of no use to others for as long as it was held. A job that holds 600 for
 // a tenth of the window and then gives it back has therefore cost as much as one that spends 60. That is also the
 // best guess for a limit that a server counts, where a refund does not show at once.
 func (s *Scarcity) Lost(now quota.Instant, stage *Stage, r *Refund) float64 {

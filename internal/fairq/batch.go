@@ -35,14 +35,17 @@ func (t *Tree[J]) checkFilling(j J, now quota.Instant) (free bool) {
 	return false
 }
 
-// checkItemAt is checkAt for a batch's item. It may ask the policies again, for more than that item's costs.
+// checkItemAt is checkAt for a batch's item. The item is checked again at a batch's costs in two cases: a server is about to
+// be asked for a grant, or the batch is saving up. If that check names a wait worth taking, the item waits. If not, it is
+// checked alone once more, which restores the tree's permit.
 func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) {
 	options, hold := j.Options(), &t.denial.Hold
 	OpenAt(&t.permit, j, n)
 	agreed = t.permit.Check(now, &t.denial)
 	awaitsServer := hold.Answer == quota.Pending
 	maySave := agreed && options.Batch.SaveFor != nil
-	if !awaitsServer && !maySave || options.Costs == nil || j.Node().queue == nil {
+	mayGrow := options.Costs != nil && j.Node().queue != nil
+	if !mayGrow || !awaitsServer && !maySave {
 		return agreed
 	}
 
@@ -50,10 +53,10 @@ func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) 
 	defer func() { t.denial.Certain = certain }()
 	var waitsForMore bool
 	if awaitsServer { // a grant for the item alone would start a batch of one
-		t.checkRaised(j, n, now, j.Node().CostsOfSome(options.Batch.Most), false)
+		t.checkRaised(j, n, now, j.Node().CostsOfSome(options.Batch.Most), asIsFree)
 		waitsForMore = isWait(hold) && hold.Meter != nil && hold.Meter.Kind.Remote
 	} else {
-		t.checkRaised(j, n, now, options.Batch.SaveFor, true)
+		t.checkRaised(j, n, now, options.Batch.SaveFor, asCanBeSaved)
 		waitsForMore = isWait(hold) && (hold.At <= options.Batch.SaveUntil || hold.Answer == quota.Pending)
 	}
 	if waitsForMore {
@@ -65,16 +68,23 @@ func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) 
 
 func isWait(r *admit.Refusal) bool { return r.Answer != quota.Yes && r.Answer != quota.Never }
 
-// checkRaised asks the policies about j with its costs raised towards wanted, as far as is free or, if maySave is true,
-// as can be saved up.
-func (t *Tree[J]) checkRaised(j J, n *Node[J], now quota.Instant, wanted []quota.Cost, maySave bool) {
+// reach is how far checkRaised may raise a cost.
+type reach int
+
+const (
+	asIsFree reach = iota
+	asCanBeSaved
+)
+
+// checkRaised asks the policies about j with its costs raised towards wanted.
+func (t *Tree[J]) checkRaised(j J, n *Node[J], now quota.Instant, wanted []quota.Cost, far reach) {
 	request := j.Options().Request
 	request.Costs = slices.Clone(request.Costs)
 	claim := quota.Claim{Costs: wanted}
 	for i, own := range request.Costs {
 		all, _ := claim.CostIn(own.Unit)
 		most, bySaving := n.Obtainable(now, own.Unit)
-		if maySave {
+		if far == asCanBeSaved {
 			most = bySaving
 		}
 		request.Costs[i].N = max(own.N, min(all, most))

@@ -17,9 +17,9 @@ import (
 type answers[J Job[J]] struct {
 	agreed []*Member[J]
 
-	// almost is the members that have room or may have, where the job has to wait for something else: a policy above
-	// the pool, or a server's reply.
-	almost []*Member[J]
+	// heldElsewhere is the members that have not refused. The refusal came from a policy above the pool, or a remote
+	// policy's server has yet to reply.
+	heldElsewhere []*Member[J]
 
 	// busy is the members that have no room yet. Each is kept for the job that it refused, and is offered no other.
 	busy []busyMember[J]
@@ -37,7 +37,7 @@ type busyMember[J Job[J]] struct {
 
 func (a *answers[J]) reset() {
 	clear(a.busy)
-	*a = answers[J]{agreed: a.agreed[:0], almost: a.almost[:0], busy: a.busy[:0]}
+	*a = answers[J]{agreed: a.agreed[:0], heldElsewhere: a.heldElsewhere[:0], busy: a.busy[:0]}
 }
 
 // refusalBy returns the refusal of a busy member that has n, or nil.
@@ -107,7 +107,7 @@ func (t *Tree[J]) noteAnswer(j J, m *Member[J], agrees bool) {
 	case hold.Answer == quota.Never:
 		a.worthLookingFurther = true
 	case hold.Answer == quota.Pending, j.Node().Passes(hold.Stage):
-		a.almost = append(a.almost, m)
+		a.heldElsewhere = append(a.heldElsewhere, m)
 	default:
 		a.busy = append(a.busy, busyMember[J]{m, j, *hold})
 	}
@@ -115,9 +115,9 @@ func (t *Tree[J]) noteAnswer(j J, m *Member[J], agrees bool) {
 
 // prospects is whether and when any member could take a job.
 type prospects struct {
-	hopeful int           // how many could some day
-	certain admit.Refusal // the soonest of their certain waits
-	never   admit.Refusal // that of one which could not
+	possible        int           // how many did not answer Never, counting those that were avoided for failing
+	shortestCertain admit.Refusal // the wait that none of those can beat
+	refusalForEver  admit.Refusal // one member's Never, to report if none is possible
 
 	onlyFailing bool // whether failing members were avoided, and no other could ever take it
 }
@@ -137,14 +137,14 @@ func (t *Tree[J]) askMembers(j J, now quota.Instant, avoidFailing bool) (p prosp
 			t.noteAnswer(j, m, agrees && !avoided)
 		}
 		if t.denial.Hold.Answer == quota.Never && !avoided {
-			p.never = t.denial.Hold
+			p.refusalForEver = t.denial.Hold
 			continue
 		}
 		anyOther = anyOther || !avoided
-		if p.hopeful == 0 || endsSooner(&t.denial.Certain, &p.certain) {
-			p.certain = t.denial.Certain
+		if p.possible == 0 || endsSooner(&t.denial.Certain, &p.shortestCertain) {
+			p.shortestCertain = t.denial.Certain
 		}
-		p.hopeful++
+		p.possible++
 	}
 	p.onlyFailing = anyAvoided && !anyOther
 	return p
@@ -159,21 +159,21 @@ func (t *Tree[J]) checkPool(j J, now quota.Instant) bool {
 		p = t.askMembers(j, now, false)
 	}
 	if j.Pool().ExpectsMember {
-		p.hopeful++
-		p.certain = admit.Refusal{}
+		p.possible++
+		p.shortestCertain = admit.Refusal{}
 	}
 
 	switch {
 	case len(t.answers.agreed) > 0:
-	case p.hopeful > 0:
+	case p.possible > 0:
 		t.explainAnswers(j, now)
-	case p.never.Answer == quota.Never:
-		t.denial.Hold = p.never
+	case p.refusalForEver.Answer == quota.Never:
+		t.denial.Hold = p.refusalForEver
 	default:
 		t.denial.Hold = heldAt(&j.Node().Stage, "pool", quota.Forever)
 		t.denial.Hold.Err = errEmptyPool
 	}
-	t.denial.Certain = p.certain
+	t.denial.Certain = p.shortestCertain
 	return len(t.answers.agreed) > 0
 }
 
@@ -184,9 +184,9 @@ func endsSooner(a, b *admit.Refusal) bool {
 
 // explainAnswers sets the tree's hold to what j must wait for, now that no member has agreed.
 func (t *Tree[J]) explainAnswers(j J, now quota.Instant) {
-	if len(t.answers.almost) > 0 {
+	if len(t.answers.heldElsewhere) > 0 {
 		// Only one member's server is asked at a time, since each would set a grant aside for the job.
-		t.askMember(j, t.mostSpare(j, t.answers.almost), now)
+		t.askMember(j, t.mostSpare(j, t.answers.heldElsewhere), now)
 		return
 	}
 	t.denial.Hold = heldAt(&j.Node().Stage, "pool", quota.Forever)

@@ -40,7 +40,7 @@ func (t *Tree[J]) Next() J {
 			}
 			err = t.earlyFailure(j, now)
 		}
-		if err == nil && isPooled(j.Options()) && t.answers.worthLookingFurther && len(t.answers.almost) == 0 {
+		if err == nil && isPooled(j.Options()) && t.answers.worthLookingFurther && len(t.answers.heldElsewhere) == 0 {
 			if other := t.overtaker(j, now); other != none {
 				return other
 			}

@@ -21,39 +21,39 @@ import (
 // lookAhead is how many jobs are offered to a member that can take none of them, before it is left idle.
 const lookAhead = 64
 
-// overtaker is called when first has been checked, and every ordinary member of its pool is busy or could never take it.
-// It returns a job at or below its queue that another member agrees to, or nil. The tree's hold then says what to wait for.
-func (t *Tree[J]) overtaker(first J, now quota.Instant) J {
+// overtaker is called when a job has been refused, and every ordinary member of its pool is busy or could never take it.
+// It returns a job at or below its queue that another member agrees to, or nil. With nil, the tree's denial says what to wait for.
+func (t *Tree[J]) overtaker(refused J, now quota.Instant) J {
 	var none J
 	certain := t.denial.Certain
 	defer func() { t.denial.Certain = certain }()
 
-	for tier, members := range first.Pool().tiers {
-		for q := range first.Node().queue.ofPool(first.Pool()) {
+	for tierIndex, members := range refused.Pool().tiers {
+		for q := range refused.Node().queue.ofPool(refused.Pool()) {
 			if q.fillsUntil() > now {
 				continue
 			}
-			j := t.firstTaken(t.candidates(q, first, tier, now), members[0].tier(), now)
+			j := t.firstTaken(t.candidates(q, refused, tierIndex, now), members[0].tier(), now)
 			if len(t.answers.agreed) > 0 {
 				return j
 			}
-			if len(t.answers.almost) > 0 {
+			if len(t.answers.heldElsewhere) > 0 {
 				t.explainAnswers(j, now)
 				return none
 			}
 		}
 	}
-	t.explainAnswers(first, now)
+	t.explainAnswers(refused, now)
 	return none
 }
 
-// firstTaken offers jobs to a tier until some member agrees or almost does, and returns that job. It returns nil if none does.
+// firstTaken offers jobs to a tier until some member agrees or is only held elsewhere, and returns that job. It returns nil if none does.
 func (t *Tree[J]) firstTaken(jobs iter.Seq[J], tier time.Duration, now quota.Instant) (none J) {
 	offered := 0
 	for j := range jobs {
 		goOn := t.offer(j, tier, now)
 		offered++
-		if len(t.answers.agreed) > 0 || len(t.answers.almost) > 0 {
+		if len(t.answers.agreed) > 0 || len(t.answers.heldElsewhere) > 0 {
 			return j
 		}
 		if !goOn || offered == lookAhead {
@@ -108,21 +108,21 @@ func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (goOn bool) 
 	return goOn
 }
 
-// candidates yields the jobs of q that a tier may take, best first. checked is the job that the pool was asked about.
+// candidates yields the jobs of q that a tier may take, best first. refused is as for overtaker.
 //
 // Ordinary members may take any. A fallback is offered these, some of them perhaps twice:
 //
 //  1. the queue's front job, if no earlier tier can start it in time;
 //  2. the jobs that have already waited for After, since a forecast may be wrong;
 //  3. the jobs beyond the number that the earlier tiers can start within After.
-func (t *Tree[J]) candidates(q *queue[J], checked J, tier int, now quota.Instant) iter.Seq[J] {
-	front, order, tiers := q.node.Front(), q.sorted(), checked.Pool().tiers
-	if !tiers[tier][0].Fallback {
+func (t *Tree[J]) candidates(q *queue[J], refused J, tierIndex int, now quota.Instant) iter.Seq[J] {
+	front, order, tiers := q.node.Front(), q.sorted(), refused.Pool().tiers
+	if !tiers[tierIndex][0].Fallback {
 		return order.byTurn.From(0)
 	}
-	after := tiers[tier][0].After
+	after := tiers[tierIndex][0].After
 	return func(yield func(J) bool) {
-		forecast := t.forecast(front, tiers[:tier], now)
+		forecast := t.forecast(front, tiers[:tierIndex], now)
 		timeLeft := func(j J) time.Duration { return after - now.Sub(j.Options().queuedSince) }
 		frontReadyAt, awaitsMember := t.answers.soonestFor(front)
 		// The forecast sees only totals, but a member's refusal says just when it has room for the front job.
@@ -132,7 +132,7 @@ func (t *Tree[J]) candidates(q *queue[J], checked J, tier int, now quota.Instant
 			}
 			return forecast.StartsWithin(d)
 		}
-		noEarlierTierCanTakeIt := front == checked && !awaitsMember
+		noEarlierTierCanTakeIt := front == refused && !awaitsMember
 		if noEarlierTierCanTakeIt || timeLeft(front) <= 0 || startsWithin(timeLeft(front)) == 0 {
 			if !yield(front) {
 				return

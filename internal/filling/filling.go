@@ -12,10 +12,12 @@
 //   - A window's allowance is how many requests may go without a gap. A partial batch takes from it, and one comes
 //     back in each gap. It is there so that a quiet batcher, or the tail of a burst, does not wait for nothing.
 //   - A batch's request is a reservation that its func makes, as the HTTP client does. The request has policies and
-//     windows of its own, which count as the batch's. While one waits for them, no partial batch starts.
+//     windows of its own, which count as the batch's. While one waits for them, no partial batch starts. A retry does
+//     not count, or one request that keeps failing would hold up every item.
 //   - An item's fill deadline is when it stops waiting for others, so that it can start in time.
 //
-// A full batch never waits here. Nor do the items of a caller who submits each only when the last has returned.
+// A batch that has all its items does not wait here, unless the last was cut short, since it will probably be so too. Nor
+// do the items of a caller who submits each only when the last has returned.
 package filling
 
 import (

@@ -74,7 +74,8 @@ func (w *window) started(room admit.Room, full bool, sinceLast, runTime time.Dur
 	requests := w.requests
 	gap, untilRefill := gapOf(room, runTime)
 	w.allowance = min(w.allowance+float64(sinceLast)/float64(gap), allowanceOf(room))
-	// A full batch is free, unless the allowance is too low for a partial one. It then goes in place of one that was waiting.
+	// A full batch normally takes nothing from the allowance. But while partial batches are being held, it takes the
+	// request that the next of them was waiting for, so it pays as that one would have.
 	if !full || w.allowance < requests {
 		w.allowance = max(w.allowance-requests, 0)
 	}
@@ -138,19 +139,35 @@ func windowsBelow(now quota.Instant, s, shared *admit.Stage) (windows []admit.Ro
 	return windows
 }
 
-// together returns the windows of two members of a pool as those of one. A window that only one has is left out,
-// since the other can take the batches when it is spent.
+// together returns the windows of two members of a pool as those of one. Windows of one length are added up. Any other
+// is left out, since the second member can take the batches when it is spent. If that leaves none, the shortest of each
+// are added up.
 func together(first, second []admit.Room) (both []admit.Room) {
 	for _, w := range first {
 		i := slices.IndexFunc(second, func(other admit.Room) bool { return other.Per == w.Per })
 		if i >= 0 {
-			other := second[i]
-			w.Capacity += other.Capacity
-			w.Free += other.Free
-			// The sooner refill counts. A time of 0 is that of an unused window, which has none to come.
-			w.Left = min(cmp.Or(w.Left, other.Left), cmp.Or(other.Left, w.Left))
-			both = append(both, w)
+			both = append(both, sum(w, second[i]))
 		}
 	}
-	return both
+	if both != nil || first == nil || second == nil {
+		return both
+	}
+	byLength := func(a, b admit.Room) int { return cmp.Compare(a.Per, b.Per) }
+	short, long := slices.MinFunc(first, byLength), slices.MinFunc(second, byLength)
+	if long.Per < short.Per {
+		short, long = long, short
+	}
+	if short.Per > 0 { // the longer counts for the part of it that the shorter lasts
+		long.Capacity = int64(float64(long.Capacity) * float64(short.Per) / float64(long.Per))
+		long.Free = min(long.Free, long.Capacity)
+	}
+	return []admit.Room{sum(short, long)}
+}
+
+func sum(w, other admit.Room) admit.Room {
+	w.Capacity += other.Capacity
+	w.Free += other.Free
+	// The sooner refill counts. A time of 0 is that of an unused window, which has none to come.
+	w.Left = min(cmp.Or(w.Left, other.Left), cmp.Or(other.Left, w.Left))
+	return w
 }

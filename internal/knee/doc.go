@@ -6,14 +6,16 @@
 // # Words
 //
 //   - The size is how many jobs may run at once. The load is how many do.
-//   - A round is a run of jobs that end at one size. Its latency is the mean of those that succeed.
+//   - A round is a run of jobs that end at one size. Its latency is the mean of those that succeed,
+//     raised in proportion to any loss.
 //   - The base is the latency with no queue.
 //   - A probe is a round at half the load, which drains the queue and so measures the base. If latency
 //     falls by nearly as much as the load, the queue may not have drained, and the probe halves again.
 //   - A ramp is a run of doublings.
 //   - The background is the share of jobs that fail at any load, such as a crawler's dead links. Errors
 //     and timeouts are both failures.
-//   - A round's loss is the share that it lacks of the successes that the background would leave.
+//   - A round's loss is how far its successes fall short of those expected. If 80% of jobs usually
+//     succeed and 60% did, the loss is 25%.
 //   - A retreat halves the size because of a loss.
 //
 // # Method

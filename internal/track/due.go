@@ -15,7 +15,7 @@ func (q *quotaModel) knowsRefill() bool {
 	return q.refill.isGradual() || q.window.hasReset || canCountFromOwnRequests
 }
 
-// holdForRefill holds a job until need has probably come back to an empty quota.
+// holdForRefill holds a job until need has probably come back to an empty quota. Each step can only lengthen the hold.
 func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
 	refillIsTimed := q.knowsRefill() && !q.refill.isGradual()
 	if q.credit.lowest() < d.reserve && !refillIsTimed {
@@ -34,7 +34,8 @@ func (q *quotaModel) holdForRefill(h *hold, d *demand, need int64) {
 	case hasRetryTime && !wouldRace:
 		h.certainUntil(q.retryAt, q)
 	case isLargeNeed && !q.depletion.hasRival:
-		h.firmUntil(min(q.gradualDue(need, d.reserve), q.window.latestReset())) // a full bucket gains nothing
+		// The usual interval applies as well, but not past the reset. The bucket is full by then, and waiting adds nothing.
+		h.firmUntil(min(q.gradualDue(need, d.reserve), q.window.latestReset()))
 	case q.refill.isGradual():
 		h.firmUntil(q.gradualDue(need, d.reserve))
 	case q.knowsRefill():
@@ -99,8 +100,11 @@ func (q *quotaModel) gradualDue(need, reserve int64) quota.Instant {
 	return q.lastSent.Add(max(wait, divideWait(toReset, carriedOver/need)))
 }
 
-// bucketDue returns the earliest time at which a bucket can have a large need. The interval and a named wait suit
-// the cost of recent requests, and this job's may be many times that.
+// bucketDue returns when a bucket will hold need, if it refills evenly from its lowest count to full at the reset. With a
+// limit of 100, 20 left and 8 s to go, it holds 60 in 4 s.
+//
+// The interval and a named wait are no guide to that. They suit the cost of recent requests, and this job's may be many
+// times as much.
 func (q *quotaModel) bucketDue(need int64) quota.Instant {
 	lacking := min(need, q.limit) - max(q.credit.left(), 0)
 	refillsByReset := q.limit - q.credit.lowest()
@@ -109,7 +113,7 @@ func (q *quotaModel) bucketDue(need int64) quota.Instant {
 	}
 	toReset := clampWait(q.window.earliestReset().Sub(q.heardAt))
 	from := q.heardAt
-	if q.credit.inFlight() > 0 {
+	if q.credit.inFlight() > 0 { // these have taken what had come back by the time they left
 		from = q.lastSent
 	}
 	return from.Add(scaleWait(toReset, float64(lacking)/float64(refillsByReset)))

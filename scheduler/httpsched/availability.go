@@ -28,7 +28,7 @@ type availability int
 const (
 	inService availability = iota
 	setAside               // it gets only requests that have no other to try
-	onTrial                // it gets one request at a time, until one is served
+	onTrial                // each of its accounts gets one request at a time, until one is served
 )
 
 // credential is one of a pool's.
@@ -77,7 +77,8 @@ func (p *credentialPool) restrictLocked(c *credential, meanwhile availability, l
 		if c.availability == inService || !c.returnsAt.Equal(ends) {
 			return
 		}
-		// Two steps give the trial to a request that it has not rejected, if one is waiting. That is the better test.
+		// The trial begins with appeals still barred, and the scheduler starts what it can before the first call returns.
+		// So a request that the credential has not rejected goes first, if one is waiting. That is the better test.
 		p.setAvailabilityLocked(c, onTrial, true)
 		p.setAvailabilityLocked(c, onTrial, false)
 	})
@@ -92,8 +93,11 @@ func (p *credentialPool) restoreLocked(c *credential) {
 }
 
 func (p *credentialPool) setAvailabilityLocked(c *credential, a availability, barsAppeals bool) {
-	if c.availability == a && c.barsAppeals == barsAppeals {
+	if c.availability == inService && a == inService {
 		return
+	}
+	if c.availability == onTrial && a != onTrial {
+		p.trials.end(c)
 	}
 	c.availability = a
 	c.barsAppeals = barsAppeals
@@ -114,11 +118,14 @@ type trials struct{ labels *sync.Map }
 
 func newTrials() trials { return trials{new(sync.Map)} }
 
-func (t trials) set(label string, on bool) {
-	if on {
-		t.labels.Store(label, nil)
-	} else if t.has(label) {
-		t.labels.Delete(label)
+func (t trials) add(label string, c *credential) { t.labels.Store(label, c) }
+
+// end forgets all the accounts of a credential.
+func (t trials) end(c *credential) {
+	for label, of := range t.labels.Range {
+		if of == c {
+			t.labels.Delete(label)
+		}
 	}
 }
 

@@ -92,6 +92,8 @@ func (p *credentialPool) keyLocked(r *requestState) laneKey {
 		key.only = state
 	}
 
+	// Of the URL, the route and the group, the narrowest is used that is within the budget, has a lane already, or has
+	// a bucket of its own.
 	standIns := len(p.lanes) * len(p.credentials)
 	for w := range hostWidth {
 		key.scopePath = r.path(w)

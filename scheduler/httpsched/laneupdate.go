@@ -85,7 +85,9 @@ func (l *lane) updateCandidatesLocked() {
 	best := l.bestUntriedLocked(now)
 	changed := false
 	for i, s := range l.standIns {
-		p.trials.set(s.account.label, s.poolState.credential.availability == onTrial)
+		if c := s.poolState.credential; c.availability == onTrial {
+			p.trials.add(s.account.label, c)
+		}
 		s.poolState.noneOpen = best != open
 
 		candidate := l.candidates[i]
@@ -109,7 +111,8 @@ func (l *lane) setExclusionLocked(candidate *scheduler.Candidate[*requestState],
 	c, own := s.poolState.credential, suitabilityOf(s, now)
 	switch l.key.historyWith(c) {
 	case untried:
-		// An abandoned bucket is not excluded for the sake of an open one, since only a request can show that it works again.
+		// A credential is excluded if it is worse, and so greater, than the best. Open and abandoned count as equal, since
+		// only a request can show that an abandoned bucket works again.
 		candidate.Excluded = own > max(best, abandoned)
 		candidate.BackSoon = own == restsBriefly
 	case mayAppeal:

@@ -26,6 +26,7 @@ type rejection struct {
 }
 
 // contradictions returns how many of the rejected attempts were followed by a request that the credential served.
+// Each suggests that the credential is sound, and the request at fault.
 func (r *rejection) contradictions() int {
 	if r.credential.servedAt.After(r.sent) {
 		return r.earlierContradictions + 1
@@ -71,7 +72,7 @@ func (p *credentialPool) noteRejectedLocked(r *requestState, o *outcome) {
 	}
 
 	if c.availability == setAside || c.availability == onTrial && o.sent.Before(c.rejectedAt) {
-		return // this is no news
+		return // it is resting already, or this attempt was sent before the rejection that it rested for
 	}
 	c.rejectedAt = o.received
 	c.rejectedStatus = o.status
