@@ -106,6 +106,9 @@ func (j *job) startLocked() *attempt {
 	a.ctx = &j.ctx
 	if o := j.options; o != nil {
 		o.attempts++
+		if o.member != nil {
+			o.member.Started(now)
+		}
 		if o.runTimeout > 0 && j.task != nil {
 			a.ctx = s.timeouts.Begin(&j.ctx, o.runTimeout)
 			s.alarms.Set(j, s.lock.Now().Add(o.runTimeout))

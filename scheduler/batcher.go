@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/fairq"
@@ -35,7 +36,7 @@ func NewBatcher[In, Out any](to Target, most int, run func(context.Context, []In
 	must(run != nil, "NewBatcher: run is nil")
 	b := &Batcher[In, Out]{run: run}
 	core := &b.batcher
-	*core = batcher{to: to, pacer: filling.New(most), newCall: b.newCall}
+	*core = batcher{drainBy: quota.Always, to: to, pacer: filling.New(most), newCall: b.newCall}
 	core.name = strconv.FormatUint(to.scheduler().batchers.Add(1), 10)
 	core.forQueue = fairq.Batch{Most: most, FillUntil: core.fillUntilLocked}
 	return b
@@ -119,6 +120,7 @@ type batcher struct {
 	newCall func(items []*job) call
 
 	// The scheduler's lock guards these.
+	drainBy  quota.Instant // during Shutdown, when its next batch stops filling
 	forQueue fairq.Batch
 	node     *node // where its items last waited
 	pacer    filling.Pacer
@@ -151,13 +153,17 @@ func (b *batcher) nodeLocked(ctx context.Context) (*node, error) {
 	return b.node, nil
 }
 
-// fillUntilLocked returns the time before which no batch is to start. A scheduler that is shutting down
-// has no later items to wait for.
+// drainFill is the longest that a batch fills during Shutdown, whose caller may be short of time. Only running jobs can
+// still submit items then.
+const drainFill = 2 * time.Second
+
+// fillUntilLocked returns the time before which no batch is to start.
 func (b *batcher) fillUntilLocked() quota.Instant {
+	until := b.pacer.Until(int(b.node.Waiting))
 	if b.node.s.state != open {
-		return quota.Always
+		return min(until, b.drainBy)
 	}
-	return b.pacer.Until(int(b.node.Waiting))
+	return until
 }
 
 // pushLocked puts an item into the queue. That may fill its batch, or bring a deadline that ends the filling.
@@ -172,6 +178,9 @@ func (b *batcher) pushLocked(j *job) {
 		o.fillDeadline = min(o.fillDeadline, now.Add(o.MaxWait))
 	}
 
+	if s.state != open && n.Waiting == 0 {
+		b.drainBy = now.Add(drainFill)
+	}
 	oldFillUntil := b.fillUntilLocked()
 	endsSavingSooner := b.forQueue.SaveFor != nil && o.fillDeadline < b.forQueue.SaveUntil
 	if front := n.Front(); front == nil || o.Rank > front.options.Rank {
@@ -212,7 +221,7 @@ func windowsLocked(now quota.Instant, n *node, p *pool) []admit.Room {
 	}
 	return filling.Windows(now, &n.Stage, func(yield func(*admit.Stage) bool) {
 		for m := range p.Members {
-			if !m.Fallback && !yield(&m.Node.Stage) {
+			if !m.Fallback && !p.IsFailing(m, now) && !yield(&m.Node.Stage) {
 				return
 			}
 		}

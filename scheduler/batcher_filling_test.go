@@ -106,6 +106,21 @@ func TestWindowsOfDifferentLengthsAreSpreadTogether(t *testing.T) {
 	})
 }
 
+func TestItemsOfRunningJobsFillBatchesDuringShutdown(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		d := r.doubler(r.Endpoint("api", startWindow(60, time.Minute)), 100, 0)
+		parents := r.Endpoint("parents", policy.NewGate(8, 0))
+		for i := range 600 {
+			scheduler.Submit(r.ctx, parents, func(ctx context.Context) (int, error) {
+				time.Sleep(time.Duration(i%8+1) * 10 * time.Millisecond)
+				return d.Submit(ctx, i).Await(ctx)
+			})
+		}
+		require.NoError(t, r.Shutdown(r.ctx))
+		assert.Less(t, len(r.order()), 100)
+	})
+}
+
 func TestBatcherOutlivesAPanicInReserve(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		b := scheduler.NewBatcher(r.Scheduler, 10, func(ctx context.Context, _ []int) (intResults, error) {

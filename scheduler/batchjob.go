@@ -103,11 +103,16 @@ func (b *batch) gatherLocked() (ended []*job) {
 	}
 	// A Tracker whose counts are old lets any cost through, to see whether the limit has risen. A batch need not risk that.
 	limits := b.options.site.ReportedLimits(b.started)
+	m := b.options.member
+	takesLastRetries := m == nil || m.pool.TakesLastRetries(&m.Member, b.started)
 	for next := n.Front(); next != nil && len(b.entries) < b.batcher.forQueue.Most; next = n.Front() {
 		if next.Err() != nil {
 			n.s.queues.Remove(next)
 			ended = append(ended, next)
 			continue
+		}
+		if next.options.LastRetry && !takesLastRetries {
+			break
 		}
 		own := next.options.Costs
 		if len(own) > 0 || b.options.site.Priced() {

@@ -19,7 +19,7 @@ import (
 // member's value with [Pool.Chosen]. If several have room, it gets the one with room for the most jobs like it.
 //
 // A refusal pauses only its member, and a retry chooses again. A member whose jobs keep failing while another's
-// succeed gets only one now and then, until one succeeds. A job fails ahead of its deadline only if
+// succeed gets only one now and then, until it mends. A job fails ahead of its deadline only if
 // no member could start it in time. While the pool has no members, its jobs wait.
 //
 // A Pool is safe for concurrent use.

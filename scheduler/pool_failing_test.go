@@ -87,6 +87,58 @@ func TestFailingMemberShowsInStats(t *testing.T) {
 	})
 }
 
+func TestMemberThatHangsIsLeftAlone(t *testing.T) {
+	onPool(t, func(t *testing.T, r poolRig) {
+		r.add("hung")
+		r.add("sound", oneIn(200*time.Millisecond))
+		for range 500 {
+			scheduler.Submit(r.ctx, r.pool, func(ctx context.Context) (string, error) {
+				if r.pool.Chosen(ctx) == "hung" && r.now() > time.Second {
+					return r.where(time.Hour)(ctx)
+				}
+				return r.where(100 * time.Millisecond)(ctx)
+			})
+			time.Sleep(100 * time.Millisecond)
+		}
+		r.at(5 * time.Minute)
+		assert.Zero(t, r.Stats().Queued)
+		assert.Less(t, len(r.started("hung")), 50)
+	})
+}
+
+func TestFlakyMemberGetsLessThanItsTurn(t *testing.T) {
+	for _, opts := range [][]scheduler.JobOption{nil, {retryOnAny}} {
+		onPool(t, func(t *testing.T, r poolRig) {
+			for _, name := range []string{"flaky", "a", "b"} {
+				r.add(name, policy.NewGate(4, 0))
+			}
+			var turn atomic.Int64
+			job := r.failingAt(func(member string) bool { return member == "flaky" && turn.Add(1)%3 != 0 })
+			for range 900 {
+				scheduler.Submit(r.ctx, r.pool, job, opts...)
+			}
+			require.NoError(t, r.Wait(r.ctx))
+			assert.LessOrEqual(t, r.Stats().Failed, uint64(100*(1-len(opts))), "round robin would fail 200")
+		})
+	}
+}
+
+func TestBatcherOnAPoolWithABrokenMember(t *testing.T) {
+	onPool(t, func(t *testing.T, r poolRig) {
+		r.add("sound", startWindow(60, time.Minute))
+		r.add("dead", startWindow(60, time.Minute))
+		d := doubler{r: r.rig, Batcher: scheduler.NewBatcher(r.pool, 100, func(ctx context.Context, items []int) (intResults, error) {
+			if isDead(r.pool.Chosen(ctx)) {
+				return nil, errBroken
+			}
+			return doubled(items), nil
+		})}
+		d.trickle(150, 200*time.Millisecond, retryOnAny)
+		twice := scheduler.Retry(scheduler.RetryPolicy{Attempts: 2, If: func(error, bool) bool { return true }})
+		assert.Less(t, d.trickle(1000, 200*time.Millisecond, twice), 4*time.Second)
+	})
+}
+
 func TestErrorsOnEveryMemberSlowNothing(t *testing.T) {
 	for _, share := range []float64{0.1, 0.5, 0.9, 1} {
 		onPool(t, func(t *testing.T, r poolRig) {

@@ -27,6 +27,8 @@ type answers[J Job[J]] struct {
 	// worthLookingFurther means that some member may take a job from further back: a fallback, or one that could never
 	// take this job.
 	worthLookingFurther bool
+
+	lookAgainAt quota.Instant // when a member that was kept from a last retry may have one
 }
 
 type busyMember[J Job[J]] struct {
@@ -37,7 +39,7 @@ type busyMember[J Job[J]] struct {
 
 func (a *answers[J]) reset() {
 	clear(a.busy)
-	*a = answers[J]{agreed: a.agreed[:0], heldElsewhere: a.heldElsewhere[:0], busy: a.busy[:0]}
+	*a = answers[J]{agreed: a.agreed[:0], heldElsewhere: a.heldElsewhere[:0], busy: a.busy[:0], lookAgainAt: quota.Forever}
 }
 
 // refusalBy returns the refusal of a busy member that has n, or nil.
@@ -77,10 +79,11 @@ func (t *Tree[J]) askMember(j J, m *Member[J], now quota.Instant) (agrees bool) 
 	return agrees
 }
 
-// avoidIfFailing follows askMember. If j should not go to the member because that is failing, it puts a refusal in the
+// avoidIfFailing follows askMember. If j should not go to the member because that is unreliable or failing, it puts a refusal in the
 // tree's denial.
 func (t *Tree[J]) avoidIfFailing(j J, m *Member[J], now quota.Instant) (avoided bool) {
-	if t.denial.Hold.Answer == quota.Never || !j.Pool().isFailing(m) {
+	h := j.Pool().judge(m, now)
+	if t.denial.Hold.Answer == quota.Never || !h.isUnreliable {
 		return false
 	}
 	options := j.Options()
@@ -88,10 +91,11 @@ func (t *Tree[J]) avoidIfFailing(j J, m *Member[J], now quota.Instant) (avoided 
 	switch {
 	case slices.ContainsFunc(m.Node.Links(), isBorrowed): // its parent waits in that slot, and could otherwise hang
 		return false
-	case options.LastRetry:
+	case options.LastRetry && now < h.takesLastRetries:
+		t.answers.lookAgainAt = min(t.answers.lookAgainAt, h.takesLastRetries)
 		t.denial.Hold = admit.Refusal{Verdict: quota.Verdict{Answer: quota.Never}}
-	case now < m.restsUntil():
-		t.denial.Hold = heldAt(&m.Node.Stage, "failing member", m.restsUntil())
+	case h.isFailing && now < h.restsUntil:
+		t.denial.Hold = heldAt(&m.Node.Stage, "failing member", h.restsUntil)
 	default:
 		return false
 	}
@@ -211,16 +215,18 @@ func (t *Tree[J]) Choose(j J) *Member[J] {
 	return chosen
 }
 
-// mostSpare returns the member that has room for the most jobs like j, leaving out those that wait their turn.
+// mostSpare returns the member that has room for the most jobs like j, leaving out those that are unreliable or
+// wait their turn, unless all do.
 func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	if len(members) == 1 {
 		return members[0]
 	}
+	now := t.lock.Latest()
 	var most admit.Spare
 	for _, m := range members {
 		var spare admit.Spare // none
-		if !m.waitsItsTurn(len(members)) {
-			spare = m.Node.Spare(t.lock.Latest(), j.Options().Costs, &j.Node().Stage)
+		if !m.waitsItsTurn(now, len(members)) && !j.Pool().judge(m, now).isUnreliable {
+			spare = m.Node.Spare(now, j.Options().Costs, &j.Node().Stage)
 		}
 		order := compareSpare(spare, most)
 		if best == nil || order > 0 || order == 0 && m.lastChosen < best.lastChosen { // equals take turns

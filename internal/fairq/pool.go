@@ -104,7 +104,7 @@ func anyPath[J Job[J]](j J, match func(*Node[J]) bool) bool {
 // when to wake it in any case. The queue may be the pool's own, or one above it.
 func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quota.Instant) {
 	q.hearsArrivals = t.answers.worthLookingFurther && j.Node().queue.hasLookedAhead()
-	wakeAt = quota.Forever
+	wakeAt = t.answers.lookAgainAt
 	for waiting := range j.Node().queue.ofPool(j.Pool()) {
 		wakeAt = min(wakeAt, waiting.nextOverdue(j.Pool(), now))
 		if filled := waiting.fillsUntil(); filled > now {

@@ -107,11 +107,12 @@ func (p *Pacer) RequestStarted(now quota.Instant, items int, windows []admit.Roo
 
 // loneCaller recognises a caller who submits an item only when the last has returned. No wait could fill such a batch.
 //
-// The evidence is an item that came soon after a result, and then waited for long with no other coming. From then on
+// The evidence is items that came soon after a result, and then waited, for long in all, with no other coming. From then on
 // items go at once, for as long as each comes alone and as promptly.
 type loneCaller struct {
-	isKnown   bool
-	thinkTime time.Duration // from a result to the item that was the evidence
+	isKnown      bool
+	waitedInVain time.Duration // by the latest items, which all came alone
+	thinkTime    time.Duration // from a result to the item that was the evidence
 
 	lastResult quota.Instant
 
@@ -131,7 +132,13 @@ func (c *loneCaller) joining(now quota.Instant, alone bool, runTime time.Duratio
 
 func (c *loneCaller) started(now quota.Instant, runTime time.Duration) {
 	const longWait = 4 // times as long as the caller has needed to come back
-	if c.cameAlone && now.Sub(c.cameAt)/longWait > max(c.afterResult, runTime) {
+	waited := now.Sub(c.cameAt)
+	if !c.cameAlone || waited == 0 {
+		c.waitedInVain = 0
+		return
+	}
+	c.waitedInVain += waited
+	if c.waitedInVain/longWait > max(c.afterResult, runTime) {
 		c.isKnown = true
 		c.thinkTime = c.afterResult
 	}

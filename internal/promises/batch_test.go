@@ -49,7 +49,7 @@ func (c *checker) filled(j *job) answer {
 	mayBeCutShort := slices.ContainsFunc(b.meters, func(m *meter) bool { return m.Tokens })
 	full := len(b.node.queue) >= b.Most && !mayBeCutShort
 	hurried := slices.ContainsFunc(b.node.queue, func(item *job) bool { return c.now-item.queuedAt > item.startBy()-c.now })
-	if full || hurried || c.draining || c.now >= b.pacedUntil {
+	if full || hurried || c.now >= b.pacedUntil {
 		return yes
 	}
 	return maybe

@@ -21,20 +21,18 @@ type pool struct {
 type member struct {
 	memberSpec
 	*node
-	streak int // at least as many as its latest attempts that have failed in a row
+	failures int
 }
 
 // noteEndAtMember gives up on a script once a member may be failing. The scheduler's own tests cover that.
 func (c *checker) noteEndAtMember(r *run) {
-	const shortestStreak = 5
+	const leastEvidence = 5
 	for _, m := range c.members {
 		switch {
 		case m == nil, m.node != r.site, r.batch != nil:
 		case r.ends != succeeds:
-			m.streak++
-			c.lostTrack = c.lostTrack || m.streak >= shortestStreak
-		case !r.throttled:
-			m.streak = 0
+			m.failures++
+			c.lostTrack = c.lostTrack || m.failures >= leastEvidence
 		}
 	}
 }
