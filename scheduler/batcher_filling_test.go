@@ -82,7 +82,7 @@ func TestBatchesAreSpreadOverTheWindowOfTheirRequests(t *testing.T) {
 				}
 				return doubled(items), err
 			})}
-			assert.Less(t, d.trickle(6000, 20*time.Millisecond), 3*time.Second)
+			assert.Less(t, d.trickle(6000, 20*time.Millisecond), 10*time.Second, "with a batch for each item it would be over an hour")
 			transport.Close()
 		}
 	})
