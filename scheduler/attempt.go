@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/internal/jobctx"
 	"github.com/sluice/sluice/internal/list"
 	"github.com/sluice/sluice/quota"
@@ -82,7 +81,7 @@ func (j *job) startLocked() *attempt {
 	s, site := j.node.s, j.siteLocked()
 	now := s.lock.Latest()
 	a := s.running.spareLocked()
-	fairq.OpenAt(&a.permit, j, &site.Node)
+	a.permit.Open(&site.Stage, j.Options().AsRequest())
 	fault := a.permit.Take(now)
 	a.hadTurn = j.phase == queued
 	if a.hadTurn { // Do and Reserve skip the queue if it is empty

@@ -90,7 +90,9 @@ func (t *Tree[J]) closeQueue(q *queue[J]) {
 
 func (q *queue[J]) remove(j J) {
 	q.jobs.Remove(j)
-	q.order.remove(j)
+	if q.hasLookedAhead() {
+		q.order.remove(j)
+	}
 	for n := q.node; n != nil; n = n.parent {
 		n.Waiting--
 	}

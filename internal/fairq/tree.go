@@ -68,6 +68,14 @@ type Options struct {
 	joinedPool  uint64 // from Tree.NextArrival, when it last joined at the back
 }
 
+// AsRequest returns what a permit needs of the options, which may be nil.
+func (o *Options) AsRequest() *admit.Request {
+	if o == nil {
+		return nil
+	}
+	return &o.Request
+}
+
 // age orders a job among those of its rank.
 func (o *Options) age() uint64 { return cmp.Or(o.joinedPool, o.Arrival) }
 
@@ -197,7 +205,9 @@ func (t *Tree[J]) NextArrival() uint64 {
 // it before Push returns.
 func (t *Tree[J]) Push(j J) {
 	n, options := j.Node(), j.Options()
-	t.NoteCosts(options)
+	if options != nil {
+		t.NoteCosts(options)
+	}
 	q := t.queueOf(n)
 	for above := n; above != nil; above = above.parent {
 		above.Waiting++
@@ -296,11 +306,7 @@ func (n *Node[J]) Front() (j J) {
 
 // OpenAt opens a permit for a job at a node: its own, or a member of its pool.
 func OpenAt[J Job[J]](p *admit.Permit, j J, n *Node[J]) {
-	var request *admit.Request
-	if options := j.Options(); options != nil {
-		request = &options.Request
-	}
-	p.Open(&n.Stage, request)
+	p.Open(&n.Stage, j.Options().AsRequest())
 }
 
 // check asks a job's policies. If they refuse, the tree's denial says why.
