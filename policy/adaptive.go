@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -131,9 +130,9 @@ func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok b
 	switch {
 	case note.load == 0:
 		return s, false
-	case matches(err, context.Canceled):
+	case admit.Matches(err, context.Canceled):
 		return s, false
-	case matches(err, context.DeadlineExceeded):
+	case admit.Matches(err, context.DeadlineExceeded):
 		s.Outcome = knee.TimedOut
 	case err != nil, note.refused:
 		s.Outcome = knee.Failed
@@ -149,14 +148,6 @@ func sampleOf(now quota.Instant, c *quota.Claim, err error) (s knee.Sample, ok b
 	s.Latency = answered.Sub(sent)
 	s.After = now.Sub(answered)
 	return s, true
-}
-
-// matches is errors.Is for a job's error, whose methods may panic, as those of a nil *url.Error do.
-func matches(err, target error) (is bool) {
-	if err != nil {
-		_ = admit.Try(func() { is = errors.Is(err, target) })
-	}
-	return is
 }
 
 func (r *adaptiveRule) State(now quota.Instant) quota.State {

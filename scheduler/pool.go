@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"time"
@@ -205,12 +204,8 @@ func (j *job) chooseMemberLocked() *member { return j.node.s.queues.Choose(j).Ow
 
 // outcomeAtMember returns what an attempt that has ended with err shows of its member.
 func (a *attempt) outcomeAtMember(err error) fairq.Outcome {
-	cancelled := false
-	if err != nil {
-		_ = admit.Try(func() { cancelled = errors.Is(err, context.Canceled) }) // an error's Is method is a user's code
-	}
 	switch {
-	case cancelled, a.throttled.Load():
+	case admit.Matches(err, context.Canceled), a.throttled.Load():
 		return fairq.Inconclusive
 	case err != nil, a.blamesMember:
 		return fairq.Failed

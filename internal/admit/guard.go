@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/sourcegraph/conc/panics"
@@ -19,6 +20,14 @@ func Try(f func()) (err error) {
 	}()
 	f()
 	return nil
+}
+
+// Matches is errors.Is for a job's error, whose methods may panic, as those of a nil *url.Error do.
+func Matches(err, target error) (is bool) {
+	if err != nil {
+		_ = Try(func() { is = errors.Is(err, target) })
+	}
+	return is
 }
 
 // Guard is a [Rule] that stands between the library and a user's rule. It keeps the promises

@@ -40,8 +40,7 @@ func (t *Tree[J]) checkFilling(j J, now quota.Instant) (free bool) {
 // checked alone once more, which restores the tree's permit.
 func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) {
 	options, hold := j.Options(), &t.denial.Hold
-	OpenAt(&t.permit, j, n)
-	agreed = t.permit.Check(now, &t.denial)
+	agreed = t.checkAlone(j, n, now)
 	awaitsServer := hold.Answer == quota.Pending
 	maySave := agreed && options.Batch.SaveFor != nil
 	mayGrow := options.Costs != nil && j.Node().queue != nil
@@ -62,8 +61,7 @@ func (t *Tree[J]) checkItemAt(j J, n *Node[J], now quota.Instant) (agreed bool) 
 	if waitsForMore {
 		return false
 	}
-	OpenAt(&t.permit, j, n)
-	return t.permit.Check(now, &t.denial)
+	return t.checkAlone(j, n, now)
 }
 
 func isWait(r *admit.Refusal) bool { return r.Answer != quota.Yes && r.Answer != quota.Never }

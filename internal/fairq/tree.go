@@ -333,6 +333,11 @@ func (t *Tree[J]) checkAt(j J, n *Node[J], now quota.Instant) bool {
 	if j.Options().Batch != nil {
 		return t.checkItemAt(j, n, now)
 	}
+	return t.checkAlone(j, n, now)
+}
+
+// checkAlone asks the policies on the path from n about a job at its own costs.
+func (t *Tree[J]) checkAlone(j J, n *Node[J], now quota.Instant) bool {
 	OpenAt(&t.permit, j, n)
 	return t.permit.Check(now, &t.denial)
 }

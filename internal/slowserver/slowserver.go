@@ -133,10 +133,12 @@ type run struct {
 // Run sends the world's jobs through the gates, each of which is a client of its own.
 func (w World) Run(gates ...Gate) Result {
 	r := &run{World: w, gates: gates, random: rand.New(rand.NewPCG(w.Seed, 0))}
-	for r.send(); len(r.latencies) < w.Jobs; r.send() {
+	r.send()
+	for len(r.latencies) < w.Jobs {
 		next := heap.Pop(&r.events).(event)
 		r.advanceTo(next.at)
 		next.do()
+		r.send()
 	}
 	return r.result()
 }
