@@ -52,6 +52,10 @@ type TargetStats struct {
 	// Policies is the state of the target's own policies.
 	Policies []quota.State `json:"policies,omitempty"`
 
+	// PolicyIDs has a number for each of Policies. A policy value that is attached to several targets has
+	// the same number at all of them. The numbers mean nothing outside one snapshot.
+	PolicyIDs []int `json:"-"`
+
 	// Paused is set between Pause and Resume. PausedUntil is the end of a pause that
 	// a server asked for, while one is under way.
 	Paused      bool      `json:"paused,omitempty"`

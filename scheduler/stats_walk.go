@@ -18,6 +18,8 @@ type statsWalk struct {
 	maxKeys int
 	ages    map[*node]report.Ages // of the running jobs at and below each node
 	weights map[*node]float64     // that one of those jobs gives it
+
+	policyIDs map[*admit.Meter]int
 }
 
 // statsRow is a node's stats without its estimate. An estimate depends on the node's
@@ -33,6 +35,7 @@ type statsRow struct {
 func (w *statsWalk) readTree() *statsRow {
 	w.s.lock.Lock()
 	defer w.s.lock.UnlockOrCrash()
+	w.policyIDs = map[*admit.Meter]int{}
 	w.sampleAgesLocked()
 	return w.readLocked(&w.s.root.node)
 }
@@ -60,6 +63,7 @@ func (r *statsRow) finish(now time.Time) TargetStats {
 func (w *statsWalk) readLocked(n *node) *statsRow {
 	now := w.s.lock.Now()
 	row := &statsRow{stats: n.statsLocked(now), isSet: n.kind == setNode}
+	row.stats.PolicyIDs = w.policyIDsLocked(n)
 	row.backlog = w.backlogLocked(n, now)
 	if weight := cmp.Or(n.NextWeight(), w.weights[n]); weight != 1 && n.parent != nil {
 		row.stats.Weight = weight
@@ -75,6 +79,24 @@ func (w *statsWalk) readLocked(n *node) *statsRow {
 		row.below = append(row.below, below)
 	}
 	return row
+}
+
+// policyIDsLocked numbers the policies of n.
+func (w *statsWalk) policyIDsLocked(n *node) (ids []int) {
+	afterLocalTracker := false
+	for _, link := range n.Links() {
+		kind := link.Meter.Kind
+		isSharedHalf := afterLocalTracker && kind.Tracks && kind.Remote
+		afterLocalTracker = kind.Tracks && !kind.Remote
+		if isSharedHalf {
+			continue // States makes one entry of a shared Tracker's two meters
+		}
+		if w.policyIDs[link.Meter] == 0 {
+			w.policyIDs[link.Meter] = len(w.policyIDs) + 1
+		}
+		ids = append(ids, w.policyIDs[link.Meter])
+	}
+	return ids
 }
 
 // readKeysLocked fills in the row of a set. Every key counts towards the set's estimate,
