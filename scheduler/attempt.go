@@ -99,9 +99,7 @@ func (j *job) startLocked() *attempt {
 	if a.hasPlace {
 		s.lending.Limit.Take()
 	}
-	for n := range site.path {
-		n.running++
-	}
+	j.addRunningLocked(1)
 	a.ctx = &j.ctx
 	if o := j.options; o != nil {
 		o.attempts++
@@ -197,9 +195,7 @@ func (a *attempt) withContextError(err error) error {
 func (a *attempt) releaseLocked(err error) {
 	j := a.job
 	s := j.node.s
-	for n := range j.siteLocked().path {
-		n.running--
-	}
+	j.addRunningLocked(-1)
 	if j.options != nil && j.options.member != nil {
 		took := s.lock.Latest().Sub(a.permit.Started())
 		s.queues.Ended(j.options.member.Record, took, a.outcomeAtMember(err))

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -44,13 +45,16 @@ func NewBatcher[In, Out any](to Target, most int, run func(context.Context, []In
 
 // Submit queues an item and returns its future, as [Submit] does for a job. The options apply to this item
 // alone, and one that is retried joins a later batch. A [Cost] in requests is ignored. A batch has the longest
-// [RunTimeout] of its items, or none unless they all have one.
+// [RunTimeout] of its items, or none unless they all have one. A [Tenant] fails the item.
 //
 // If ctx ends or the future is cancelled, the item fails at once, even while its batch runs. The others go on.
 func (b *Batcher[In, Out]) Submit(ctx context.Context, in In, opts ...JobOption) *Future[Out] {
 	it := &item[In, Out]{in: in}
 	j, o := &it.job, &it.options
 	invalid := o.init(opts)
+	if o.hasTenant {
+		invalid = errTenantInBatch
+	}
 	o.Costs = slices.DeleteFunc(o.Costs, func(c quota.Cost) bool { return c.Unit == quota.Requests })
 	o.Batch = &b.batcher.forQueue
 	o.batcher = &b.batcher
@@ -60,6 +64,8 @@ func (b *Batcher[In, Out]) Submit(ctx context.Context, in In, opts ...JobOption)
 	j.submit(ctx, &b.batcher, invalid)
 	return &it.Future
 }
+
+var errTenantInBatch = errors.New("scheduler: a batcher's item cannot have a Tenant: give each tenant a batcher, and its items a Weight")
 
 // item is the one allocation of an item. It is a job that waits as any other does. When its turn comes, it is
 // carried by a batch instead of being run.
@@ -136,20 +142,8 @@ func (b *batcher) nodeLocked(ctx context.Context) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	set := target.childLocked(batchersName)
-	if set == nil {
-		set = new(node)
-		target.addSetLocked(set, batchersName)
-		set.transient = true
-	}
-	b.node = set.childLocked(b.name)
-	if b.node == nil {
-		b.node = new(node)
-		_ = set.prepare(b.node, b.name, keyNode, nil) // only a policy can make it fail
-		b.node.ensureChildrenLocked().pool = target.poolLocked()
-		set.adoptLocked(b.node)
-		b.node.planEvictionLocked() // its item may give up while it waits for room, and never pin it
-	}
+	b.node = target.bareKeyLocked(batchersName, b.name)
+	b.node.ensureChildrenLocked().pool = target.poolLocked()
 	return b.node, nil
 }
 

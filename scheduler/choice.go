@@ -202,10 +202,10 @@ func (m *Movable) setChoice(c *choice) {
 	case err != nil:
 		j.failLocked(err)
 	case c != nil && j.options.pool != nil:
-		j.notePoolLocked(j.node, m)
+		j.notePoolLocked(j.targetLocked(), m)
 		s.queues.PoolSwapped(j)
 	default:
-		m.requeueLocked(j.node)
+		m.requeueLocked(j.targetLocked())
 	}
 	s.workers.Dispatch()
 }

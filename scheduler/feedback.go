@@ -86,9 +86,7 @@ func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
 }
 
 func (j *job) countRefusalLocked() {
-	for n := range j.siteLocked().path {
-		n.totals.refused++
-	}
+	j.addTotalsLocked(totals{refused: 1})
 	j.emitLocked(Refused, nil)
 	if j.options != nil && j.options.asBatch != nil {
 		j.options.asBatch.emitLocked(Refused)

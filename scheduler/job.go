@@ -82,7 +82,7 @@ func (j *job) Finished() bool {
 }
 
 // siteLocked returns the node at which the job is charged, pinned and counted. That is its own, except from the start of
-// an attempt on a pool's member, and for a batch, which runs at its batcher's target.
+// an attempt on a pool's member, and for a batch or a tenant's job, which runs at its target.
 func (j *job) siteLocked() *node {
 	if j.options != nil && j.options.site != nil {
 		return j.options.site
@@ -96,6 +96,26 @@ func (j *job) moveToSiteLocked(to *node) {
 	j.options.site = to
 	to.pinLocked()
 	from.unpinLocked()
+}
+
+// addRunningLocked changes how many jobs are running, at each node that counts the job.
+func (j *job) addRunningLocked(change int32) {
+	for n := range j.siteLocked().path {
+		n.running += change
+	}
+	for n := range j.tenantPath {
+		n.running += change
+	}
+}
+
+// addTotalsLocked is addRunningLocked for the totals.
+func (j *job) addTotalsLocked(more totals) {
+	for n := range j.siteLocked().path {
+		n.totals.add(more)
+	}
+	for n := range j.tenantPath {
+		n.totals.add(more)
+	}
 }
 
 func (j *job) moveToMemberLocked(m *member) {
@@ -192,12 +212,10 @@ func (j *job) resolveLocked(err error) {
 		j.retireLocked(err)
 		return
 	}
-	for n := range j.siteLocked().path {
-		if err == nil {
-			n.totals.succeeded++
-		} else {
-			n.totals.failed++
-		}
+	if err == nil {
+		j.addTotalsLocked(totals{succeeded: 1})
+	} else {
+		j.addTotalsLocked(totals{failed: 1})
 	}
 	j.emitLocked(Finished, err)
 	j.retireLocked(err)
@@ -211,6 +229,9 @@ func (j *job) retireLocked(err error) {
 		j.task.discardFunc()
 	}
 	j.publishLocked(err)
+	if j.atTenant() {
+		j.unpinTenantLocked()
+	}
 	j.siteLocked().unpinLocked()
 }
 

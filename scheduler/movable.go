@@ -173,17 +173,19 @@ func (m *Movable) atNodeLocked() bool {
 
 func (j *job) moveRunningLocked(to *node) {
 	j.attemptLocked().permit.Move(to.s.lock.Now(), &to.Stage)
-	for n := range j.siteLocked().path {
-		n.running--
-	}
+	j.addRunningLocked(-1)
 	j.repinLocked(to)
-	for n := range to.path {
-		n.running++
-	}
+	j.addRunningLocked(1)
 }
 
-// repinLocked makes another node the job's.
+// repinLocked makes another node the job's target.
 func (j *job) repinLocked(to *node) {
 	j.moveToSiteLocked(to)
+	if j.atTenant() {
+		j.unpinTenantLocked()
+	}
 	j.node = to
+	if j.options.hasTenant {
+		j.joinTenantLocked()
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -45,6 +46,13 @@ const (
 
 // totals counts what has happened at a node, for Stats.
 type totals struct{ succeeded, failed, retried, refused uint64 }
+
+func (t *totals) add(more totals) {
+	t.succeeded += more.succeeded
+	t.failed += more.failed
+	t.retried += more.retried
+	t.refused += more.refused
+}
 
 type children struct {
 	byName   list.Map[string, *node]
@@ -106,6 +114,26 @@ func (n *node) adoptLocked(child *node) {
 	n.ensureChildrenLocked().byName.Set(child.name, child)
 	child.Enter()
 	n.s.restored.applyToNewLocked(child)
+}
+
+// bareKeyLocked returns a key with no policy, in a set of the scheduler's own under n. It makes either if that is
+// missing. Both are dropped when idle.
+func (n *node) bareKeyLocked(setName, name string) *node {
+	set := n.childLocked(setName)
+	if set == nil {
+		set = new(node)
+		n.addSetLocked(set, setName)
+		set.transient = true
+	}
+	key := set.childLocked(name)
+	if key == nil {
+		key = new(node)
+		// The clone keeps a name that was cut from a large string from holding all of it. Only a policy can make prepare fail.
+		_ = set.prepare(key, strings.Clone(name), keyNode, nil)
+		set.adoptLocked(key)
+		key.planEvictionLocked() // a job may give up while it waits for room, and never pin it
+	}
+	return key
 }
 
 // pinLocked keeps n and the nodes above it in the tree, and the scheduler from being idle.

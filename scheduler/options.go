@@ -16,7 +16,7 @@ import (
 type JobOption struct {
 	kind  optionKind
 	n     int64
-	unit  string
+	name  string // of a unit or a tenant
 	retry *RetryPolicy
 }
 
@@ -27,6 +27,7 @@ const (
 	optPriority
 	optCost
 	optWeight
+	optTenant
 	optQueueTimeout
 	optRunTimeout
 	optMaxWait
@@ -42,9 +43,9 @@ func Cost(n int64) JobOption { return CostIn(quota.Requests, n) }
 
 // CostIn is the job's cost in a unit that a [policy.InUnit] meters. It may be an
 // estimate, to be corrected with [Settle].
-func CostIn(unit string, n int64) JobOption { return JobOption{kind: optCost, unit: unit, n: n} }
+func CostIn(unit string, n int64) JobOption { return JobOption{kind: optCost, name: unit, n: n} }
 
-// Weight is the weight of the job's key or endpoint against its siblings. Siblings whose jobs have the same
+// Weight is the weight of the job's [Tenant], or else of its key or endpoint, against its siblings. Siblings whose jobs have the same
 // priority share whatever their parent is short of, be it tokens, requests or a gate's slots, in proportion to
 // their weights. The default is 1, and w must be positive and finite.
 //
@@ -55,6 +56,9 @@ func Weight(w float64) JobOption { return JobOption{kind: optWeight, n: int64(ma
 // WeighsAt implements [fairq.Weighted].
 func (j *job) WeighsAt(at *fairq.Node[*job]) bool {
 	target := j.node
+	if j.atTenant() { // the nodes above have the weight of all their tenants
+		return &target.Node == at
+	}
 	if target.parent != nil && target.parent.isBatchers() {
 		target = target.parent.parent
 	}
@@ -95,6 +99,8 @@ type jobOptions struct {
 	queueTimeout time.Duration
 	runTimeout   time.Duration
 	retry        *RetryPolicy
+	tenant       string
+	hasTenant    bool
 	failIfFull   bool
 
 	attempts int32       // how many have started
@@ -139,9 +145,12 @@ func (o *jobOptions) apply(opt JobOption) (err error) {
 	case optPriority:
 		o.Rank = fairq.RankOf(opt.n)
 	case optCost:
-		err = o.addCost(opt.unit, opt.n)
+		err = o.addCost(opt.name, opt.n)
 	case optWeight:
 		o.Weight, err = weight(math.Float64frombits(uint64(opt.n)))
+	case optTenant:
+		o.tenant = opt.name
+		o.hasTenant = true
 	case optQueueTimeout:
 		o.queueTimeout, err = duration("QueueTimeout", opt.n)
 	case optRunTimeout:

@@ -86,7 +86,7 @@ func (j *job) backOffLocked(now quota.Instant, err error) {
 	}
 	j.countRetryLocked(err)
 	if o.site != nil {
-		j.moveToSiteLocked(j.node)
+		j.moveToSiteLocked(j.targetLocked())
 	}
 	j.phase = backingOff
 	s.room.waiting++
@@ -102,9 +102,7 @@ func (j *job) endBackoffLocked(now quota.Instant) {
 }
 
 func (j *job) countRetryLocked(err error) {
-	for n := range j.siteLocked().path {
-		n.totals.retried++
-	}
+	j.addTotalsLocked(totals{retried: 1})
 	j.emitLocked(Retrying, err)
 }
 

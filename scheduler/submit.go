@@ -107,8 +107,12 @@ func (j *job) acceptLocked(ctx context.Context, to Target, invalid error) bool {
 	if err != nil {
 		j.resolveLocked(err)
 		s.room.letNextInLocked()
+		return false
 	}
-	return err == nil
+	if j.options != nil && j.options.hasTenant {
+		j.joinTenantLocked()
+	}
+	return true
 }
 
 func (o *jobOptions) startQueueTimeout(now quota.Instant) {

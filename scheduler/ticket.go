@@ -44,6 +44,7 @@ func (t *ticket) copyFrom(ctx context.Context, other *ticket) {
 	t.options.StartBy = quota.Forever
 	t.options.Slotless = nil
 	t.options.SharesPlace = false
+	t.options.OfTenant = false
 	t.options.site = nil
 	t.options.member = nil
 	t.prepare(ctx)

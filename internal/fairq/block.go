@@ -10,7 +10,7 @@ import (
 // or the queue has a better job.
 func (t *Tree[J]) block(j J, now quota.Instant) {
 	hold := &t.denial.Hold
-	from := j.Node()
+	from := targetOf(j)
 	pending := hold.Answer == quota.Pending
 	if pending {
 		t.askRemotes(j, now)

@@ -174,7 +174,7 @@ func (t *Tree[J]) checkPool(j J, now quota.Instant) bool {
 	case p.refusalForEver.Answer == quota.Never:
 		t.denial.Hold = p.refusalForEver
 	default:
-		t.denial.Hold = heldAt(&j.Node().Stage, "pool", quota.Forever)
+		t.denial.Hold = heldAt(&targetOf(j).Stage, "pool", quota.Forever)
 		t.denial.Hold.Err = errEmptyPool
 	}
 	t.denial.Certain = p.shortestCertain
@@ -193,7 +193,7 @@ func (t *Tree[J]) explainAnswers(j J, now quota.Instant) {
 		t.askMember(j, t.mostSpare(j, t.answers.heldElsewhere), now)
 		return
 	}
-	t.denial.Hold = heldAt(&j.Node().Stage, "pool", quota.Forever)
+	t.denial.Hold = heldAt(&targetOf(j).Stage, "pool", quota.Forever)
 	for i, busy := range t.answers.busy {
 		if i == 0 || busy.refusal.At < t.denial.Hold.At {
 			t.denial.Hold = busy.refusal
@@ -226,7 +226,7 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 	for _, m := range members {
 		var spare admit.Spare // none
 		if !m.waitsItsTurn(now, len(members)) && !j.Pool().judge(m, now).isUnreliable {
-			spare = m.Node.Spare(now, j.Options().Costs, &j.Node().Stage)
+			spare = m.Node.Spare(now, j.Options().Costs, &targetOf(j).Stage)
 		}
 		order := compareSpare(spare, most)
 		if best == nil || order > 0 || order == 0 && m.lastChosen < best.lastChosen { // equals take turns

@@ -1,6 +1,8 @@
 package fairq
 
 import (
+	"cmp"
+
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/quota"
@@ -22,11 +24,11 @@ func (n *Node[J]) head() J {
 // WeightOf returns the weight that a job at or below n gives it against its siblings.
 func (n *Node[J]) WeightOf(j J) float64 { return costAndWeightAt(j, n).weight }
 
-// NextWeight is WeightOf for the job that is next at or below n. It is 0 if there is none.
+// NextWeight is WeightOf for the job that is next at or below n, or the weight of n's tenants. It is 0 if no job waits.
 func (n *Node[J]) NextWeight() float64 {
 	var none J
 	if j := n.head(); j != none {
-		return n.WeightOf(j)
+		return cmp.Or(n.queue.tenantsWeight(), n.WeightOf(j))
 	}
 	return 0
 }
@@ -51,7 +53,7 @@ func (n *Node[J]) Backlog(now quota.Instant, sampleSize int) report.Target {
 	if options := head.Options(); options != nil && options.Batch != nil {
 		backlog.BatchSize = options.Batch.Most
 	}
-	backlog.Weight = n.WeightOf(head)
+	backlog.Weight = n.NextWeight()
 	backlog.SharedUnit, _ = n.SharedUnit()
 	if own := n.Front(); own != none {
 		head = own
@@ -80,10 +82,13 @@ func (n *Node[J]) Describe(backlog report.Target, now quota.Instant) report.Targ
 	return backlog
 }
 
-// Members describes the pool of the first job that waits at n itself. It returns nil if there is none.
+// Members describes the pool of the first job whose target is n. It returns nil if there is none.
 func (n *Node[J]) Members(backlog report.Target, now quota.Instant) (members report.Members) {
 	var none J
-	if first := n.Front(); first != none && isPooled(first.Options()) {
+	if n.queue == nil {
+		return nil
+	}
+	if first := n.queue.front(); first != none && isPooled(first.Options()) && targetOf(first) == n {
 		for _, m := range withOwnQuota(first.Pool().tiers) {
 			members = append(members, m.describe(n, backlog, now))
 		}

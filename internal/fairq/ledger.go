@@ -43,10 +43,21 @@ type contest[J Job[J]] struct {
 	clock  float64
 	offers list.Heap[*contender[J]] // by tag, and then by turn
 	index  list.Index
+
+	weight    float64 // of all the offers together
+	ofTenants int     // how many of them have the weight of tenants
 }
 
 // Index implements [list.Element].
 func (c *contest[J]) Index() *list.Index { return &c.index }
+
+// count adds an offer to the contest's totals, or takes it away if sign is -1.
+func (c *contest[J]) count(offer costAndWeight, sign int) {
+	c.weight += float64(sign) * offer.weight
+	if offer.ofTenants {
+		c.ofTenants += sign
+	}
+}
 
 // contender is one sibling, as a ledger knows it.
 type contender[J Job[J]] struct {
@@ -131,7 +142,10 @@ func (l *ledger[J]) offer(a *contender[J], job costAndWeight, rank int64, turn u
 		a.changeRank(rank)
 		a.contest = l.contestOf(rank)
 		a.asOf = a.contest.clock
+	} else {
+		a.contest.count(a.costAndWeight, -1)
 	}
+	a.contest.count(job, 1)
 	if a.weight != job.weight {
 		l.catchUp(a)
 	}
@@ -151,6 +165,7 @@ func (l *ledger[J]) contestOf(rank int64) *contest[J] {
 	}
 	c.rank = rank
 	c.clock = 0
+	c.weight = 0
 	l.contests.Set(rank, c)
 	l.ranks.Set(c, ^rank, 0)
 	return c
@@ -164,6 +179,7 @@ func (l *ledger[J]) withdraw(a *contender[J]) {
 		return
 	}
 	c.offers.Remove(a)
+	c.count(a.costAndWeight, -1)
 	a.contest = nil
 	a.asOf = l.progress
 	if c.offers.Len() == 0 {

@@ -29,7 +29,7 @@ func (t *Tree[J]) overtaker(refused J, now quota.Instant) J {
 	defer func() { t.denial.Certain = certain }()
 
 	for tierIndex, members := range refused.Pool().tiers {
-		for q := range refused.Node().queue.ofPool(refused.Pool()) {
+		for q := range targetOf(refused).queue.ofPool(refused.Pool()) {
 			if q.fillsUntil() > now {
 				continue
 			}
@@ -70,18 +70,18 @@ func (q *queue[J]) ofPool(p *Pool[J]) iter.Seq[*queue[J]] {
 
 func (q *queue[J]) visitOfPool(p *Pool[J], yield func(*queue[J]) bool) (more bool) {
 	var none J
-	first := q.node.Front()
+	first := q.front()
 	isOfPool := first != none && isPooled(first.Options()) && first.Pool() == p
 	more = !isOfPool || yield(q)
 	for child := q.children.Front(); more && child != nil; child = q.children.Next(child) {
-		more = child.visitOfPool(p, yield)
+		more = child == q.tenants || child.visitOfPool(p, yield) // its tenants' jobs count as q's
 	}
 	return more
 }
 
 // fillsUntil returns the time before which none of a pool's queue may start, because it is a batch that is filling.
 func (q *queue[J]) fillsUntil() quota.Instant {
-	if batch := q.node.Front().Options().Batch; batch != nil {
+	if batch := q.front().Options().Batch; batch != nil {
 		return batch.FillUntil()
 	}
 	return quota.Always
@@ -116,7 +116,7 @@ func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (goOn bool) 
 //  2. the jobs that have already waited for After, since a forecast may be wrong;
 //  3. the jobs beyond the number that the earlier tiers can start within After.
 func (t *Tree[J]) candidates(q *queue[J], refused J, tierIndex int, now quota.Instant) iter.Seq[J] {
-	front, order, tiers := q.node.Front(), q.sorted(), refused.Pool().tiers
+	front, order, tiers := q.front(), q.sorted(), refused.Pool().tiers
 	if !tiers[tierIndex][0].Fallback {
 		return order.byTurn.From(0)
 	}
@@ -153,7 +153,7 @@ func (t *Tree[J]) candidates(q *queue[J], refused J, tierIndex int, now quota.In
 // forecast describes some tiers of a pool, which have just been asked, for working out how soon they can start its jobs.
 func (t *Tree[J]) forecast(first J, tiers [][]*Member[J], now quota.Instant) (members report.Members) {
 	const costSampleSize = 8 // a forecast is made for each job that arrives, so it must be cheap
-	n := first.Node()
+	n := targetOf(first)
 	backlog := report.Target{Now: now.Time(), Queued: int(n.Waiting), CostsInOrder: true}
 	if batch := first.Options().Batch; batch != nil {
 		backlog.BatchSize = batch.Most
@@ -200,7 +200,7 @@ func (q *queue[J]) nextOverdue(pool *Pool[J], now quota.Instant) quota.Instant {
 	return next
 }
 
-// jobOrder is the pooled jobs of one queue, in two orders. A queue's own line shows only its first job, so this is made
+// jobOrder is the pooled jobs of one queue and of its tenants, in two orders. A queue's own line shows only its first job, so this is made
 // when others are first needed, and then kept for as long as the queue is open. Its methods do nothing if it is nil.
 type jobOrder[J Job[J]] struct {
 	byTurn, byAge list.Sorted[J]
@@ -214,6 +214,9 @@ func (q *queue[J]) sorted() *jobOrder[J] {
 	if q.order == nil {
 		q.order = new(jobOrder[J])
 		for j := range q.jobs.All {
+			q.order.add(j)
+		}
+		for _, j := range q.tenants.collect(func(J) bool { return true }) {
 			q.order.add(j)
 		}
 	}

@@ -90,7 +90,7 @@ func isPooled(options *Options) bool { return options != nil && options.QueuedAt
 // anyPath reports whether any of the nodes at which a job could be charged matches.
 func anyPath[J Job[J]](j J, match func(*Node[J]) bool) bool {
 	if !isPooled(j.Options()) {
-		return match(j.Node())
+		return match(targetOf(j))
 	}
 	for m := range j.Pool().Members {
 		if match(m.Node) {
@@ -103,9 +103,10 @@ func anyPath[J Job[J]](j J, match func(*Node[J]) bool) bool {
 // awaitMembers has a queue that is blocked for a pool's job woken when any busy member may have room. It returns
 // when to wake it in any case. The queue may be the pool's own, or one above it.
 func (t *Tree[J]) awaitMembers(q *queue[J], j J, now quota.Instant) (wakeAt quota.Instant) {
-	q.hearsArrivals = t.answers.worthLookingFurther && j.Node().queue.hasLookedAhead()
+	poolsQueue := targetOf(j).queue
+	q.hearsArrivals = t.answers.worthLookingFurther && poolsQueue.hasLookedAhead()
 	wakeAt = t.answers.lookAgainAt
-	for waiting := range j.Node().queue.ofPool(j.Pool()) {
+	for waiting := range poolsQueue.ofPool(j.Pool()) {
 		wakeAt = min(wakeAt, waiting.nextOverdue(j.Pool(), now))
 		if filled := waiting.fillsUntil(); filled > now {
 			wakeAt = min(wakeAt, filled)
@@ -164,7 +165,7 @@ func (t *Tree[J]) MembersPaused(p *Pool[J], n *Node[J]) {
 
 // PoolSwapped must be called when a waiting job has exchanged its pool for another.
 func (t *Tree[J]) PoolSwapped(j J) {
-	if n := j.Node(); n.Front() == j || n.queue.hearsArrivals {
+	if n := j.Node(); n.Front() == j || targetOf(j).queue.hearsArrivals {
 		t.RecheckPath(n)
 	}
 }

@@ -17,6 +17,7 @@ type queue[J Job[J]] struct {
 	ownTurn  uint64                           // when jobs has its turn among the offers
 	offers   list.Line[*queue[J]]             // the children that offer a job
 	children list.List[queue[J], siblings[J]] // all of them
+	tenants  *queue[J]                        // the child that is the set of its node's tenants, or nil
 
 	// These are the queue's place in its parent.
 	links    list.Links[queue[J]]
@@ -77,6 +78,9 @@ func (t *Tree[J]) closeQueue(q *queue[J]) {
 	q.waiter.Leave()
 	if q.parent != nil {
 		q.parent.children.Remove(q)
+		if q.parent.tenants == q {
+			q.parent.tenants = nil
+		}
 	} else {
 		t.subscribe(false) // so that a long-lived policy does not keep an idle tree alive
 		t.highestCost = 0
@@ -90,8 +94,8 @@ func (t *Tree[J]) closeQueue(q *queue[J]) {
 
 func (q *queue[J]) remove(j J) {
 	q.jobs.Remove(j)
-	if q.hasLookedAhead() {
-		q.order.remove(j)
+	if q.hasLookedAhead() || q.tree.hasTenants {
+		targetOf(j).queue.order.remove(j)
 	}
 	for n := q.node; n != nil; n = n.parent {
 		n.Waiting--

@@ -7,7 +7,7 @@ import (
 )
 
 // This file gives a node a ledger when its siblings' jobs differ, and keeps that in step with the queues. None of it
-// runs until the tree has seen a job with a cost or a weight.
+// runs until the tree has seen a job with a cost, a weight or a tenant.
 
 // ledgerLife is how long a ledger outlasts its node's queue, which may close between any two jobs.
 const ledgerLife = time.Second
@@ -101,9 +101,9 @@ func (t *Tree[J]) updateContender(q *queue[J]) {
 	case l != nil && !q.offering():
 		l.withdraw(&q.shares.inParent)
 	case l != nil:
-		l.offer(&q.shares.inParent, costAndWeightAt(q.best(), q.node), q.rank, q.turn)
+		l.offer(&q.shares.inParent, q.offer(), q.rank, q.turn)
 	case q.offering():
-		offer, before := costAndWeightAt(q.best(), q.node), parent.ensureShares().lastOffer
+		offer, before := q.offer(), parent.ensureShares().lastOffer
 		parent.shares.lastOffer = offer
 		if parent.offers.Len() > 1 {
 			t.compare(parent, offer, before)
@@ -111,6 +111,16 @@ func (t *Tree[J]) updateContender(q *queue[J]) {
 			t.compare(parent, offer, costAndWeightAt(own, nil))
 		}
 	}
+}
+
+// offer returns the costs of the job that q offers, and the weight with which it does so.
+func (q *queue[J]) offer() costAndWeight {
+	offer := costAndWeightAt(q.best(), q.node)
+	if weight := q.tenantsWeight(); weight > 0 {
+		offer.weight = weight
+		offer.ofTenants = true
+	}
+	return offer
 }
 
 // compare is given the jobs of two siblings under q, which has no ledger. Until two differ, turns are fair.

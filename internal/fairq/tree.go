@@ -21,7 +21,7 @@ type Job[J Job[J]] interface {
 	// Options returns nil if the job has only the defaults.
 	Options() *Options
 
-	// Pool is called only if the job's options have a QueuedAt, which must be the stage of its node.
+	// Pool is called only if the job's options have a QueuedAt, which must be the stage of its target.
 	Pool() *Pool[J]
 
 	// Err and Deadline are those of the job's context.
@@ -54,6 +54,9 @@ type Options struct {
 
 	// NoWait means that the job waits for a remote policy's reply, but not for any refusal.
 	NoWait bool
+
+	// OfTenant means that the job's node is a tenant's, two levels below the job's target (tenants.go).
+	OfTenant bool
 
 	// StartBy is when the job's queue timeout runs out. MaxWait, unless it is 0, is the longest
 	// certain wait that the job accepts.
@@ -174,7 +177,8 @@ type Tree[J Job[J]] struct {
 
 	resumed admit.Signal // raised when a node ceases to be suspended
 
-	usesLedgers bool         // whether any job has had a cost or a weight
+	usesLedgers bool         // whether any job has had a cost, a weight or a tenant
+	hasTenants  bool         // whether any job has had a tenant
 	epoch       uint32       // the latest of any ledger
 	refund      admit.Refund // the zero value, except during Settle
 
@@ -207,6 +211,7 @@ func (t *Tree[J]) Push(j J) {
 	n, options := j.Node(), j.Options()
 	if options != nil {
 		t.NoteCosts(options)
+		t.noteTenant(j)
 	}
 	q := t.queueOf(n)
 	for above := n; above != nil; above = above.parent {
@@ -228,7 +233,7 @@ func (t *Tree[J]) Push(j J) {
 	}
 	if isPooled(options) {
 		options.queuedSince = t.lock.Now()
-		q.order.add(j)
+		targetOf(j).queue.order.add(j)
 	}
 	if front, _ := q.jobs.Front(); front == j {
 		t.updateOffers(q, false)
@@ -245,8 +250,9 @@ func (t *Tree[J]) Requeue(j J) {
 	n, options := j.Node(), j.Options()
 	n.queue.jobs.Remove(j)
 	n.queue.jobs.Restore(j, options.Rank, options.age())
-	n.queue.order.remove(j)
-	n.queue.order.add(j)
+	order := targetOf(j).queue.order
+	order.remove(j)
+	order.add(j)
 	for q := n.queue; q != nil; q = q.parent {
 		if q.blockedFor == j {
 			t.unblock(q)
@@ -261,7 +267,7 @@ func (t *Tree[J]) Remove(j J) {
 	front, _ := q.jobs.Front()
 	q.remove(j)
 	switch {
-	case q.hasLookedAhead(): // a member, or a policy above, may have been saving up for j
+	case targetOf(j).queue.hasLookedAhead(): // a member, or a policy above, may have been saving up for j
 		t.RecheckPath(j.Node())
 	case front == j:
 		t.updateOffers(q, false)
@@ -320,7 +326,7 @@ func (t *Tree[J]) check(j J, now quota.Instant) bool {
 	if isPooled(options) {
 		agreed = t.checkPool(j, now)
 	} else {
-		agreed = t.checkAt(j, j.Node(), now)
+		agreed = t.checkAt(j, targetOf(j), now)
 	}
 	if options.Batch == nil || !agreed && t.denial.Hold.Answer == quota.Never {
 		return agreed

@@ -22,6 +22,8 @@ const leastWeight, mostWeight = 1e-30, 1e30
 type costAndWeight struct {
 	costs  []quota.Cost
 	weight float64
+
+	ofTenants bool // the weight is that of one or more tenants
 }
 
 // costAndWeightAt returns a job's costs and weight as an offer of n. A nil n stands for the own jobs of the job's node.
@@ -36,6 +38,9 @@ func costAndWeightAt[J Job[J]](j J, n *Node[J]) costAndWeight {
 
 // differs reports whether two jobs might deserve different shares. The zero value is that of a plain job.
 func (a costAndWeight) differs(b costAndWeight) bool {
+	if a.ofTenants || b.ofTenants { // even if they are equal, it takes a ledger to add up their weights
+		return true
+	}
 	return cmp.Or(a.weight, 1) != cmp.Or(b.weight, 1) || !sameCosts(a.costs, b.costs)
 }
 

@@ -1,0 +1,60 @@
+package fairq
+
+// This file has what sets a tenant's jobs apart. doc.go explains tenants.
+
+// targetOf returns the node at which a job would wait if it had no tenant.
+func targetOf[J Job[J]](j J) *Node[J] {
+	if options := j.Options(); options != nil && options.OfTenant {
+		return j.Node().parent.parent
+	}
+	return j.Node()
+}
+
+// noteTenant is called when a job that has options is about to be queued.
+func (t *Tree[J]) noteTenant(j J) {
+	if !j.Options().OfTenant {
+		return
+	}
+	t.usesLedgers = true
+	t.hasTenants = true
+	set := t.queueOf(j.Node().parent)
+	set.parent.tenants = set
+}
+
+// front returns the first of the jobs that wait at q itself or with its tenants, or nil.
+func (q *queue[J]) front() J {
+	var none J
+	own, _ := q.jobs.Front()
+	if q.tenants == nil {
+		return own
+	}
+	if _, next, _ := q.first(); next == q.tenants || own == none {
+		return q.tenants.best()
+	}
+	return own
+}
+
+// tenantsWeight returns the sum of the weights of the tenants that compete for q's next turn, and of any siblings
+// that they compete with. It returns 0 if there are no such tenants.
+func (q *queue[J]) tenantsWeight() float64 {
+	if !q.tree.hasTenants {
+		return 0
+	}
+	if l := q.node.ledger; l != nil {
+		first := l.first()
+		if first == nil || first.contest.ofTenants == 0 {
+			return 0
+		}
+		return max(first.contest.weight, first.weight) // a vast weight that has left may have rounded the others away
+	}
+	// With no ledger, a tenant has no sibling to compete with.
+	var none J
+	own, child, _ := q.first()
+	switch {
+	case child != nil:
+		return child.tenantsWeight()
+	case own != none && optionsOf(own).OfTenant:
+		return costAndWeightAt(own, nil).weight
+	}
+	return 0
+}
