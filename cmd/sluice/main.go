@@ -16,6 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/batch"
 	"github.com/sluice/sluice/cmd/sluice/internal/cli"
 )
 
@@ -25,6 +26,7 @@ type subcommand interface {
 }
 
 type arguments struct {
+	Run batch.Command `cmd:"" help:"Send a file of requests within their rate limits, and resume if it is stopped."`
 }
 
 func main() {
