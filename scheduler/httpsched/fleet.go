@@ -19,7 +19,7 @@ import (
 // pause for one is a pause for all. They also tell each other which routes draw on which quota,
 // so a process that has just started waits for a quota that another has spent.
 //
-// [WithLimits], [WithShare], [WithReserve] and the vendors' limits then hold for the fleet as a
+// [WithLimits], [WithLimitsIn], [WithShare], [WithReserve] and the vendors' limits then hold for the fleet as a
 // whole, so give every member the same options. Policies that you supply stay local, unless you
 // wrap them in [redispolicy.Share].
 //

@@ -33,6 +33,7 @@ type config struct {
 	trials          trials            // nil without that option
 
 	documented      []quota.Limit                 // from WithLimits
+	unitLimits      []unitLimits                  // from WithLimitsIn, one for each unit
 	trackerSettings []func(*policy.Tracker) error // applied to each bucket's tracker
 
 	maxAttempts int // 0 means that there is no fixed number
@@ -47,6 +48,32 @@ func WithLimits(documented ...quota.Limit) Option {
 	must(err == nil, "WithLimits: %v", err)
 	documented = slices.Clone(documented)
 	return func(c *config) { c.documented = append(c.documented, documented...) }
+}
+
+// WithLimitsIn is [WithLimits] for another unit than requests, such as "tokens". A request states its cost with
+// [scheduler.CostIn], or gets an estimate from its vendor's rules. One that has neither fails with [policy.ErrNoCost].
+func WithLimitsIn(unit string, documented ...quota.Limit) Option {
+	must(!quota.SameUnit(unit, ""), "WithLimitsIn: unit is empty")
+	if quota.SameUnit(unit, quota.Requests) {
+		return WithLimits(documented...)
+	}
+	err := policy.NewWindows(quota.Unlimited).Set(documented...)
+	must(err == nil, "WithLimitsIn: %v", err)
+	documented = slices.Clone(documented)
+	return func(c *config) {
+		i := slices.IndexFunc(c.unitLimits, func(l unitLimits) bool { return quota.SameUnit(l.unit, unit) })
+		if i < 0 {
+			i = len(c.unitLimits)
+			c.unitLimits = append(c.unitLimits, unitLimits{unit: unit})
+		}
+		c.unitLimits[i].limits = append(c.unitLimits[i].limits, documented...)
+	}
+}
+
+// unitLimits is what WithLimitsIn has been given for one unit.
+type unitLimits struct {
+	unit   string
+	limits []quota.Limit
 }
 
 // WithShare spends only a part of each quota that the server reports. share must be above 0

@@ -183,7 +183,8 @@ func (rt *roundTrip) send() error {
 		ctx, rt.cancelTimeout = context.WithTimeoutCause(ctx, timeout, scheduler.ErrRunTimeout)
 		rt.timeoutCtx = ctx
 	}
-	mayHaveWindows := rt.hasUserPolicies() || len(rt.transport.documented) > 0 || rt.state.hasVendorLimits.Load()
+	hasDocumented := len(rt.transport.documented) > 0 || len(rt.transport.unitLimits) > 0
+	mayHaveWindows := rt.hasUserPolicies() || hasDocumented || rt.state.hasVendorLimits.Load()
 	if mayHaveWindows {
 		ctx = traceWrite(ctx, rt.reservation)
 	}

@@ -14,7 +14,7 @@ import (
 // targets is a transport's part of the scheduler's tree. These are its levels, from the top:
 //
 //	http       the cap on all unanswered requests
-//	  host     for each account: its cap, WithLimits, global pauses, WithPolicyPerKey
+//	  host     for each account: its cap, WithLimits and WithLimitsIn, global pauses, WithPolicyPerKey
 //	  bucket   for each bucket: its tracker
 //	  route    if the request matches a pattern: the policies of WithRoute
 //	  limit    for each of the vendor's limits that applies: one more level
@@ -103,6 +103,9 @@ func (c *config) accountPolicy(label string) (policy.Policy, error) {
 	if c.fleet != nil {
 		ours = policy.Chain(ours, c.fleet.shareAccount(label, c.documented))
 	}
+	if len(c.unitLimits) > 0 {
+		ours = policy.Chain(ours, c.fleet.share(c.unitPolicy(), "units", label))
+	}
 	if c.policyPerKey == nil {
 		return ours, nil
 	}
@@ -111,6 +114,15 @@ func (c *config) accountPolicy(label string) (policy.Policy, error) {
 		return ours, err
 	}
 	return policy.Chain(ours, users), nil
+}
+
+// unitPolicy makes the windows of WithLimitsIn, for one account.
+func (c *config) unitPolicy() policy.Policy {
+	var units []policy.Policy
+	for _, l := range c.unitLimits {
+		units = append(units, policy.InUnit(l.unit, newWindows(l.limits)))
+	}
+	return policy.Chain(units...)
 }
 
 // bucketPolicy makes the tracker of an account's bucket, which a fleet shares if it can.
