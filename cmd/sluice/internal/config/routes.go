@@ -1,0 +1,54 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"strings"
+
+	"github.com/sourcegraph/conc/panics"
+)
+
+func (u *Upstream) readRoutes(routes []entry) {
+	earlier := http.NewServeMux()
+	for _, e := range routes {
+		var route Route
+		e.read(route.fields())
+		pattern, err := wholePattern(e.key, u.URL.EscapedPath())
+		if !e.check(err) {
+			continue
+		}
+		if !accepts(earlier, pattern) {
+			e.fail("overlaps an earlier route, and neither is more specific than the other")
+		}
+		route.Pattern = pattern
+		u.Routes = append(u.Routes, route)
+	}
+}
+
+// accepts adds a pattern to a mux, and reports whether it could. A mux has no way to say no but a panic.
+func accepts(mux *http.ServeMux, pattern string) bool {
+	return panics.Try(func() { mux.Handle(pattern, http.NotFoundHandler()) }) == nil
+}
+
+var (
+	methodAndPath = regexp.MustCompile(`^(?:([A-Za-z]+)\s+)?(/\S*)$`)
+
+	// notLiteral matches the wildcards of other routers, and a query. A mux would take them for plain text, so the
+	// route would never match and its limits would never apply.
+	notLiteral = regexp.MustCompile(`[*?<]|/:`)
+)
+
+// wholePattern turns a route as the file gives it, after the upstream's URL, into a pattern for the whole path.
+func wholePattern(text, basePath string) (string, error) {
+	parts := methodAndPath.FindStringSubmatch(text)
+	if parts == nil || notLiteral.MatchString(text) || !accepts(http.NewServeMux(), strings.ToUpper(parts[1])+" "+parts[2]) {
+		return "", errors.New(`must be like "POST /items", "/users/{id}/posts", or "/search/" for all under it`)
+	}
+	method, path := strings.ToUpper(parts[1]), parts[2]
+	if _, repeatsBase := CutPath(path, basePath); repeatsBase && basePath != "" {
+		return "", fmt.Errorf("begins with %s, which the url has already; give only what follows it", basePath)
+	}
+	return strings.TrimSpace(method + " " + basePath + path), nil
+}

@@ -1,0 +1,135 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// This file reads single values.
+
+// reference matches ${NAME} and ${file:PATH}.
+var reference = regexp.MustCompile(`\$\{([^}]*)\}`)
+
+// text returns a single value, with what its references stand for in their places. It returns "" after a mistake.
+func (n node) text() string {
+	if n.Kind != yaml.ScalarNode || n.isEmpty() || strings.TrimSpace(n.Value) == "" {
+		n.fail("must have one value")
+		return ""
+	}
+	valid := true
+	text := reference.ReplaceAllStringFunc(n.Value, func(match string) string {
+		value, err := n.file.lookUp(strings.TrimSpace(reference.FindStringSubmatch(match)[1]))
+		valid = n.check(err) && valid
+		return value
+	})
+	if !valid {
+		return ""
+	}
+	return strings.TrimSpace(text)
+}
+
+// lookUp returns what a reference stands for.
+func (f *file) lookUp(reference string) (string, error) {
+	if path, isFile := strings.CutPrefix(reference, "file:"); isFile {
+		return f.readBeside(strings.TrimSpace(path))
+	}
+	return readVariable(reference)
+}
+
+// variableName matches the names that people give variables, and few credentials. Only those are quoted in errors.
+var variableName = regexp.MustCompile(`^[A-Z0-9]{1,16}(_[A-Z0-9]{1,16})*$`)
+
+func readVariable(name string) (string, error) {
+	value := strings.TrimSpace(os.Getenv(name))
+	switch {
+	case value != "":
+		return value, nil
+	case variableName.MatchString(name):
+		return "", fmt.Errorf("the environment variable %s is not set", name)
+	}
+	return "", errors.New("must name an environment variable that is set, such as API_KEY")
+}
+
+// beside resolves a path from the directory of the file, and not from wherever the proxy was started.
+func (f *file) beside(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(filepath.Dir(f.path), path)
+}
+
+// readBeside returns the text of another file, in UTF-8 and with no space around it.
+func (f *file) readBeside(path string) (string, error) {
+	data, err := os.ReadFile(f.beside(path))
+	if err != nil {
+		return "", fmt.Errorf("cannot read that file: %w", errors.Unwrap(err)) // without the path, which may be a credential
+	}
+	data, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // it replaces what is invalid
+	text := strings.TrimSpace(string(data))
+	if text == "" {
+		return "", errors.New("that file is empty")
+	}
+	return text, nil
+}
+
+// into returns a reader that parses a single value and stores it.
+func into[T any](target *T, parse func(string) (T, error)) func(node) {
+	return func(n node) {
+		text := n.text()
+		if text == "" {
+			return
+		}
+		value, err := parse(text)
+		if n.check(err) {
+			*target = value
+		}
+	}
+}
+
+func asText(text string) (string, error) { return text, nil }
+
+// ParseDuration reads a positive length of time.
+func ParseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	if err != nil || d <= 0 {
+		return 0, fmt.Errorf("must be a time above zero, such as 30s, 5m or 2h, and not %q", text)
+	}
+	return d, nil
+}
+
+func parseCount(text string) (int64, error) {
+	n, err := strconv.ParseInt(strings.ReplaceAll(text, "_", ""), 10, 64)
+	if err != nil || n <= 0 {
+		return 0, fmt.Errorf("must be a whole number above zero, and not %q", text)
+	}
+	return n, nil
+}
+
+func parseSize(text string) (int64, error) {
+	n, err := humanize.ParseBytes(text)
+	ambiguous := strings.Contains(text, ",") // 1,5 MB would be read as 15
+	if err != nil || ambiguous || n > math.MaxInt/2 {
+		return 0, fmt.Errorf("must be a size, such as 512KiB or 8MB, and not %q", text)
+	}
+	return int64(n), nil
+}
+
+func parseWeight(text string) (float64, error) {
+	w, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(w > 0) || math.IsInf(w, 1) { // this form rejects NaN too
+		return 0, fmt.Errorf("must be a number above zero, and not %q", text)
+	}
+	return w, nil
+}
