@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/batch"
 	"github.com/sluice/sluice/cmd/sluice/internal/cli"
+	"github.com/sluice/sluice/cmd/sluice/internal/proxy"
 )
 
 // subcommand is a struct of flags that can run. Its context ends at the first Ctrl-C or SIGTERM, and it returns an exit code.
@@ -26,7 +27,8 @@ type subcommand interface {
 }
 
 type arguments struct {
-	Run batch.Command `cmd:"" help:"Send a file of requests within their rate limits, and resume if it is stopped."`
+	Run   batch.Command `cmd:"" help:"Send a file of requests within their rate limits, and resume if it is stopped."`
+	Proxy proxy.Command `cmd:"" help:"Pass requests on to an API, each when its quota has room."`
 }
 
 func main() {
