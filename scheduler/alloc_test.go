@@ -24,6 +24,7 @@ func TestJobMakesOneAllocation(t *testing.T) {
 	const jobs = 10_000
 	for name, opts := range map[string][]scheduler.JobOption{
 		"plain":        nil,
+		"of a tenant":  {scheduler.Tenant("a"), scheduler.Weight(2)},
 		"with options": {scheduler.Priority(1), scheduler.Cost(2), scheduler.QueueTimeout(time.Hour)},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -85,5 +86,20 @@ func TestIdleKeyIsSmall(t *testing.T) {
 		})
 		assert.Less(t, each, 450.0)
 		assert.Greater(t, each, 100.0, "the keys must still be there")
+	})
+}
+
+func TestTenantsLeaveNoMemory(t *testing.T) {
+	onEachTarget(t, func(halves int64) policy.Policy { return startWindow(2500*halves, time.Second) }, func(t *testing.T, r *rig, to scheduler.Target) {
+		const tenants = 100_000
+		left := bytesEach(1, func(int) {
+			for i := range tenants {
+				scheduler.Submit(r.ctx, to, returnsOne, as(strconv.Itoa(i), float64(1+i%3))...)
+			}
+			r.drain()
+			assert.Equal(t, 19*time.Second, r.now(), "the whole quota is used")
+			time.Sleep(2 * time.Minute)
+		})
+		assert.Less(t, left/tenants, 2.0)
 	})
 }

@@ -201,6 +201,7 @@ func (n *node) Wake(now quota.Instant) {
 			return
 		}
 		n.s.alarms.Clear(n)
+		n.s.queues.Dropped(&n.Node)
 		n.Leave()
 		n.parent.children.byName.Delete(n.name)
 		n = n.parent

@@ -7,6 +7,9 @@ package scheduler
 // Against its siblings, each target above has the weights of the tenants that wait below it, added up. So tenants at
 // different targets share a limit above them by weight too, and one that waits at two targets counts at each.
 //
+// Once a window has run out, part of the next is kept for each tenant that is still active, so that one with few jobs
+// at a time gets its share too. What it leaves unused goes to the others before the window ends.
+//
 // [Stats] lists a target's tenants as the keys of a set named "(tenants)". A tenant is forgotten when it is idle.
 func Tenant(name string) JobOption { return JobOption{kind: optTenant, name: name} }
 

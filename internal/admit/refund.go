@@ -12,6 +12,7 @@ type Refund struct {
 	unit    string
 	amount  float64
 	heldFor time.Duration
+	site    *Stage      // where the work was charged
 	before  []stageRoom // of each limit in the unit
 }
 
@@ -28,6 +29,7 @@ func (r *Refund) Expect(now quota.Instant, p *Permit, actual quota.Cost) {
 	}
 	r.unit = actual.Unit
 	r.amount = float64(stated - actual.N)
+	r.site = p.stage
 	r.heldFor = now.Sub(p.Started())
 	for stage := p.stage; stage != nil; stage = stage.Parent {
 		for room := range stage.Rooms(now) {
@@ -37,6 +39,9 @@ func (r *Refund) Expect(now quota.Instant, p *Permit, actual quota.Cost) {
 		}
 	}
 }
+
+// Site returns the stage at which the work was charged, or nil if it gets nothing back.
+func (r *Refund) Site() *Stage { return r.site }
 
 // Reset makes r the zero Refund, apart from its memory.
 func (r *Refund) Reset() {
@@ -76,10 +81,18 @@ func (s *Scarcity) Lost(now quota.Instant, stage *Stage, r *Refund) float64 {
 
 // gain returns how much more room the limit has now than it had then.
 func (then *stageRoom) gain(now quota.Instant) float64 {
-	for room := range then.stage.Rooms(now) {
-		if room.meter == then.meter && room.Per == then.Per && room.Capacity == then.Capacity {
-			return float64(room.Free) - float64(then.Free)
-		}
+	if room, found := then.reread(now); found {
+		return float64(room.Free) - float64(then.Free)
 	}
 	return 0
+}
+
+// reread returns the room that the same limit has now.
+func (then *stageRoom) reread(now quota.Instant) (room Room, found bool) {
+	for room := range then.stage.Rooms(now) {
+		if then.isSameLimit(room) {
+			return room, true
+		}
+	}
+	return room, false
 }

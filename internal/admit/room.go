@@ -27,10 +27,17 @@ type Room struct {
 	costRatio float64 // of the meter, if that is charged in Unit, and otherwise 1
 
 	refillsByClock bool // when capacity comes back does not depend on when it was spent
+	reported       bool // it is a server that counts
 }
 
 // Meter returns the meter that has the limit.
 func (r Room) Meter() *Meter { return r.meter }
+
+func (r Room) partFree() float64 { return float64(r.Free) / float64(max(r.Capacity, 1)) }
+
+func (r Room) isSameLimit(other Room) bool {
+	return r.meter == other.meter && r.Per == other.Per && r.Capacity == other.Capacity && quota.SameUnit(r.Unit, other.Unit)
+}
 
 // UsageReader is a rule whose State has no Readings, and whose Usage can be read without allocating. That matters
 // because a pool reads every member for each job.
@@ -92,6 +99,7 @@ func roomInReading(l Link, r quota.Reading, now quota.Instant) (room Room, known
 	room.meter = l.Meter
 	room.count = room.Capacity
 	room.costRatio = 1
+	room.reported = true
 	if quota.SameUnit(room.Unit, l.Unit()) {
 		room.costRatio = l.Meter.costs.ratio()
 	}

@@ -2,6 +2,7 @@ package admit
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -111,9 +112,8 @@ const mostKeptBack = 0.5
 func (s *Stage) mostSpentByTrackers(now quota.Instant) string {
 	unit, least := Starts, mostKeptBack
 	for room := range s.Rooms(now) {
-		free := float64(room.Free) / float64(max(room.Capacity, 1))
-		if room.meter.Kind.Tracks && free <= least {
-			unit, least = room.Unit, free
+		if room.meter.Kind.Tracks && room.partFree() <= least {
+			unit, least = room.Unit, room.partFree()
 		}
 	}
 	return unit
@@ -182,8 +182,9 @@ func (s *Scarcity) fade(latest Shortage) {
 	}
 }
 
-// Review chooses the scarce unit of the path from stage, and reports whether that has changed.
-func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
+// Review chooses the scarce unit of the path from stage, and reports whether that has changed. If the jobs there all
+// wait for one pool, members has the stages of its members.
+func (s *Scarcity) Review(now quota.Instant, stage *Stage, members []*Stage) (changed bool) {
 	const forgotten = 1e-9 // of one job
 	s.units = slices.DeleteFunc(s.units, func(h unitHistory) bool { return h.costs.count+h.waits.count < forgotten })
 
@@ -208,6 +209,13 @@ func (s *Scarcity) Review(now quota.Instant, stage *Stage) (changed bool) {
 			}
 		}
 	}
+	for i := range s.units {
+		h := &s.units[i]
+		perSecond, free := h.supplyOf(now, members, stage)
+		if perSecond > 0 && s.demand(&h.costs, stage.Waiting) > free {
+			consider(h.unit, h.costs.sum/perSecond)
+		}
+	}
 	changed = !quota.SameUnit(scarce, s.unit)
 	s.unit = scarce
 	return changed
@@ -230,6 +238,25 @@ func (s *Scarcity) demand(costs *sample, waiting int32) float64 {
 	// Under fair shares a job starts the less often the more it costs, so the plain mean of those that have started
 	// understates those that wait. Weighting each by its cost undoes that.
 	return max(atThisPace, jobs*costs.weightedMean())
+}
+
+// supplyOf returns how much of the unit, as jobs state it, some members gain each second and have free, all together.
+// It leaves out the path from shared. Both are +Inf if some member has no known limit in the unit.
+func (h *unitHistory) supplyOf(now quota.Instant, members []*Stage, shared *Stage) (perSecond, free float64) {
+	for _, stage := range members {
+		slowest, leastFree := 0.0, math.Inf(1)
+		for ; !shared.Passes(stage); stage = stage.Parent {
+			for room := range stage.Rooms(now) {
+				if !room.Slots && room.costRatio > 0 && quota.SameUnit(room.Unit, h.unit) {
+					slowest = max(slowest, h.secondsPerUnit(room)*room.costRatio)
+					leastFree = min(leastFree, float64(room.Free)/room.costRatio)
+				}
+			}
+		}
+		perSecond += 1 / slowest
+		free += leastFree
+	}
+	return perSecond, free
 }
 
 // secondsPerUnit returns how long a limit takes to give back one of its unit, or 0 if that is unknown.

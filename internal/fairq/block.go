@@ -11,6 +11,10 @@ import (
 func (t *Tree[J]) block(j J, now quota.Instant) {
 	hold := &t.denial.Hold
 	from := targetOf(j)
+	if from != j.Node() && hold.Stage == &j.Node().Stage {
+		t.blockTenant(j, now, hold.At)
+		return
+	}
 	pending := hold.Answer == quota.Pending
 	if pending {
 		t.askRemotes(j, now)
@@ -29,6 +33,9 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 
 	if t.usesLedgers {
 		t.noteBlock(q, hold, now)
+	}
+	if from != j.Node() {
+		t.startRationing(n, j, now)
 	}
 	q.blockedFor = j
 	q.fault = hold.Err

@@ -35,13 +35,14 @@ func (n *Node[J]) contenderOf(child *Node[J]) *contender[J] {
 func (t *Tree[J]) chargeShares(j J) {
 	options := optionsOf(j)
 	rank, costs := options.Rank, options.Costs
+	t.chargeRations(j, func(unit string) float64 { return costIn(costs, unit) })
 	var child *Node[J]
 	for n := j.Node(); n != nil; child, n = n, n.parent {
 		l := n.ledger
 		if l == nil {
 			continue
 		}
-		t.noteStart(n, costs)
+		t.noteStart(n, j, costs)
 		a, price := n.contenderOf(child), l.priceOf(costs)
 		l.charge(a, price, rank)
 		// A job that a running one is blocked on goes ahead, at a rank above its own. It is charged at its own
@@ -53,7 +54,7 @@ func (t *Tree[J]) chargeShares(j J) {
 }
 
 // noteStart tells the ledger of n about a job, and has it look at the scarce unit again if that is due.
-func (t *Tree[J]) noteStart(n *Node[J], costs []quota.Cost) {
+func (t *Tree[J]) noteStart(n *Node[J], j J, costs []quota.Cost) {
 	l, now := n.ledger, t.lock.Latest()
 	l.scarcity.Started(now, costs, n.latestShortage())
 	l.starts++
@@ -64,7 +65,11 @@ func (t *Tree[J]) noteStart(n *Node[J], costs []quota.Cost) {
 		return
 	}
 	l.reviewedAt = now
-	changed := l.scarcity.Review(now, &n.Stage)
+	var members []*admit.Stage
+	if sharesPool(n, j) {
+		members = j.Pool().ordinaryStages()
+	}
+	changed := l.scarcity.Review(now, &n.Stage, members)
 	if changed || l.imprecise {
 		t.restartClocks(n, changed)
 	}
@@ -126,6 +131,7 @@ func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
 		return
 	}
 	t.usesLedgers = true
+	t.chargeRations(j, func(unit string) float64 { return costIn(after, unit) - costIn(before, unit) })
 	var child *Node[J]
 	var lowest *queue[J]
 	for n := j.Node(); n != nil; child, n = n, n.parent {
@@ -140,10 +146,14 @@ func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
 			continue
 		}
 		if l.starts == 0 { // it has yet to choose a unit
-			t.noteStart(n, after)
+			t.noteStart(n, j, after)
 		}
 		l.usedAt = t.lock.Latest()
-		lost := l.scarcity.Lost(t.lock.Latest(), &n.Stage, &t.refund)
+		limits := &n.Stage
+		if sharesPool(n, j) {
+			limits = t.refund.Site()
+		}
+		lost := l.scarcity.Lost(t.lock.Latest(), limits, &t.refund)
 		change := l.priceOf(after) - l.priceOf(before) + lost
 		if a := n.contenderOf(child); a != nil {
 			l.add(a, change, ownRank(options.Rank))

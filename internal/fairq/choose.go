@@ -81,8 +81,8 @@ func (t *Tree[J]) askMember(j J, m *Member[J], now quota.Instant) (agrees bool) 
 
 // avoidIfFailing follows askMember. If j should not go to the member because that is unreliable or failing, it puts a refusal in the
 // tree's denial.
-func (t *Tree[J]) avoidIfFailing(j J, m *Member[J], now quota.Instant) (avoided bool) {
-	h := j.Pool().judge(m, now)
+func (t *Tree[J]) avoidIfFailing(j J, m *Member[J], jd *judge[J]) (avoided bool) {
+	h, now := jd.healthOf(m), jd.now
 	if t.denial.Hold.Answer == quota.Never || !h.isUnreliable {
 		return false
 	}
@@ -131,9 +131,10 @@ type prospects struct {
 func (t *Tree[J]) askMembers(j J, now quota.Instant, avoidFailing bool) (p prospects) {
 	t.answers.reset()
 	var anyAvoided, anyOther bool
+	jd := j.Pool().newJudge(now)
 	for m := range j.Pool().Members {
 		agrees := t.askMember(j, m, now)
-		avoided := avoidFailing && t.avoidIfFailing(j, m, now)
+		avoided := avoidFailing && t.avoidIfFailing(j, m, jd)
 		anyAvoided = anyAvoided || avoided
 		if m.Fallback {
 			t.answers.worthLookingFurther = true
@@ -222,10 +223,11 @@ func (t *Tree[J]) mostSpare(j J, members []*Member[J]) (best *Member[J]) {
 		return members[0]
 	}
 	now := t.lock.Latest()
+	jd := j.Pool().newJudge(now)
 	var most admit.Spare
 	for _, m := range members {
 		var spare admit.Spare // none
-		if !m.waitsItsTurn(now, len(members)) && !j.Pool().judge(m, now).isUnreliable {
+		if !m.waitsItsTurn(now, len(members)) && !jd.healthOf(m).isUnreliable {
 			spare = m.Node.Spare(now, j.Options().Costs, &targetOf(j).Stage)
 		}
 		order := compareSpare(spare, most)

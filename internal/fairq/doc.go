@@ -64,6 +64,16 @@
 //
 // Each level of the tree has its own ledger, and a job is charged in all those on its path.
 //
+// # Tenants
+//
+// A tenant is a node with no policy, in a set below its job's target. The set's ledger orders the tenants. Their jobs are
+// checked at the target, and it is the target's queue that a refusal blocks, or that waits for a pool's members.
+//
+// Every node above a tenant has the weight of the contest below it, added up (tenants.go). So tenants share by weight
+// wherever they wait, and a target's own jobs count as one tenant among them.
+//
+// A tenant's own queue is blocked only to keep part of a window for the others (ration.go).
+//
 // # Pools
 //
 // A [Pool]'s job waits at one node and is charged at another, a [Member]. The members are in tiers: the

@@ -57,8 +57,10 @@ func (t *Tree[J]) Next() J {
 }
 
 // MayStartUnqueued reports whether a new job may start without being pushed, because nobody waits
-// and its policies agree.
-func (t *Tree[J]) MayStartUnqueued(j J) bool { return t.root.queue == nil && t.mayStart(j) }
+// and its policies agree. A job that counts against a ration may not, since only Served charges those.
+func (t *Tree[J]) MayStartUnqueued(j J) bool {
+	return t.root.queue == nil && (!t.hasTenants || !t.isRationed(j)) && t.mayStart(j)
+}
 
 // MayJumpAhead reports whether a job waits only behind others that are about to start: it is not
 // next, no queue on its path is stopped, no higher rank is on offer, and its policies agree.

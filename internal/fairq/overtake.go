@@ -96,12 +96,13 @@ func (t *Tree[J]) offer(j J, tier time.Duration, now quota.Instant) (goOn bool) 
 		t.offerLackedPlace = true
 		return true
 	}
+	jd := j.Pool().newJudge(now)
 	for m := range j.Pool().Members {
 		if m.tier() != tier || t.answers.refusalBy(m.Node) != nil {
 			continue
 		}
 		agrees := t.askMember(j, m, now)
-		avoided := t.avoidIfFailing(j, m, now)
+		avoided := t.avoidIfFailing(j, m, jd)
 		t.noteAnswer(j, m, agrees && !avoided)
 		goOn = goOn || t.denial.Hold.Answer == quota.Never
 	}

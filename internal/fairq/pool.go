@@ -84,6 +84,16 @@ func withOwnQuota[J Job[J]](tiers [][]*Member[J]) []*Member[J] {
 	})
 }
 
+// ordinaryStages returns the stages of the members that are not fallbacks, for adding up their quotas.
+func (p *Pool[J]) ordinaryStages() (stages []*admit.Stage) {
+	for _, m := range withOwnQuota(p.tiers) {
+		if !m.Fallback {
+			stages = append(stages, &m.Node.Stage)
+		}
+	}
+	return stages
+}
+
 // isPooled reports whether a job with these options has a pool.
 func isPooled(options *Options) bool { return options != nil && options.QueuedAt != nil }
 
@@ -144,6 +154,7 @@ func (q *queue[J]) waitAside(r *admit.Refusal) {
 // no member could now start in time fail.
 func (t *Tree[J]) PoolChanged(n *Node[J]) {
 	t.Reconsider()
+	t.rationings.Delete(n)
 	if n.queue == nil {
 		return
 	}

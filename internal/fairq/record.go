@@ -3,6 +3,7 @@ package fairq
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/quota"
@@ -140,22 +141,51 @@ type health struct {
 }
 
 // IsFailing reports whether a member of the pool gets only a job now and then.
-func (p *Pool[J]) IsFailing(m *Member[J], now quota.Instant) bool { return p.judge(m, now).isFailing }
+func (p *Pool[J]) IsFailing(m *Member[J], now quota.Instant) bool {
+	return p.newJudge(now).healthOf(m).isFailing
+}
 
 // TakesLastRetries reports whether a member of the pool may have a job that has no attempt to spare.
 func (p *Pool[J]) TakesLastRetries(m *Member[J], now quota.Instant) bool {
-	return now >= p.judge(m, now).takesLastRetries
+	return now >= p.newJudge(now).healthOf(m).takesLastRetries
 }
 
-// judge compares a member with each of the others that has had a job.
-func (p *Pool[J]) judge(m *Member[J], now quota.Instant) (h health) {
+// mostCompared is how many members a member is compared with. To compare each with all would take quadratic time, and
+// one that does no worse than the soundest seldom does worse than the rest.
+const mostCompared = 8
+
+// judge compares a pool's members at one moment.
+type judge[J Job[J]] struct {
+	pool     *Pool[J]
+	now      quota.Instant
+	soundest []*Member[J] // nil until they are needed
+}
+
+func (p *Pool[J]) newJudge(now quota.Instant) *judge[J] { return &judge[J]{pool: p, now: now} }
+
+// soundestMembers returns those that fail least, of the members that have had a job. Silent ones come last.
+func (jd *judge[J]) soundestMembers() []*Member[J] {
+	if jd.soundest != nil {
+		return jd.soundest
+	}
+	now := jd.now
+	trouble := func(m *Member[J]) float64 { return float64(bit(m.isSilent(now, m.runTime))) + m.failureRate() }
+	tried := slices.DeleteFunc(slices.Concat(jd.pool.tiers...), func(m *Member[J]) bool { return m.lastChosen == 0 })
+	slices.SortFunc(tried, func(a, b *Member[J]) int { return cmp.Compare(trouble(a), trouble(b)) })
+	jd.soundest = tried[:min(len(tried), mostCompared)]
+	return jd.soundest
+}
+
+// healthOf compares a member with the soundest of the others.
+func (jd *judge[J]) healthOf(m *Member[J]) (h health) {
+	now := jd.now
 	h.takesLastRetries = quota.Always
 	if !m.hasFailedEnough() && !m.isSilent(now, m.runTime) {
 		return h
 	}
 	var isSilent bool
-	for other := range p.Members {
-		if other.lastChosen == 0 || other == m {
+	for _, other := range jd.soundestMembers() {
+		if other == m {
 			continue
 		}
 		isWorse := m.failsMoreThan(other.Record)

@@ -10,6 +10,12 @@ func targetOf[J Job[J]](j J) *Node[J] {
 	return j.Node()
 }
 
+// sharesPool reports whether the siblings under n, a node on a job's path, are tenants that share the job's pool.
+func sharesPool[J Job[J]](n *Node[J], j J) bool {
+	options := j.Options()
+	return isPooled(options) && options.OfTenant && (n == j.Node().parent || n == targetOf(j))
+}
+
 // noteTenant is called when a job that has options is about to be queued.
 func (t *Tree[J]) noteTenant(j J) {
 	if !j.Options().OfTenant {

@@ -182,6 +182,8 @@ type Tree[J Job[J]] struct {
 	epoch       uint32       // the latest of any ledger
 	refund      admit.Refund // the zero value, except during Settle
 
+	rationings list.Map[*Node[J], *rationing[J]] // by the node whose queue a window has blocked
+
 	offerLackedPlace bool // whether an idle member went without a job because the host had no place for it
 
 	dispatchDue bool  // whether the host is about to be told to dispatch
@@ -315,8 +317,12 @@ func OpenAt[J Job[J]](p *admit.Permit, j J, n *Node[J]) {
 	p.Open(&n.Stage, j.Options().AsRequest())
 }
 
-// check asks a job's policies. If they refuse, the tree's denial says why.
+// check reports whether a job may start. If not, the tree's denial says why.
 func (t *Tree[J]) check(j J, now quota.Instant) bool {
+	return t.checkPolicies(j, now) && (t.rationings.Len() == 0 || t.checkRations(j, now))
+}
+
+func (t *Tree[J]) checkPolicies(j J, now quota.Instant) bool {
 	options := j.Options()
 	if options == nil { // most jobs, which are spared the rest
 		t.permit.Open(&j.Node().Stage, nil)

@@ -185,6 +185,8 @@ func optionsOf(j *jobSpec) (opts []scheduler.JobOption) {
 		retry.If = func(error, bool) bool { return true }
 	}
 	add(j.Priority != 0, scheduler.Priority(j.Priority))
+	add(j.Tenant != "", scheduler.Tenant(j.Tenant))
+	add(j.Weight != 0, scheduler.Weight(j.Weight))
 	add(j.Requests != unstated, scheduler.Cost(j.Requests))
 	add(j.Tokens != unstated, scheduler.CostIn(unit(true), j.Tokens))
 	add(j.QueueTimeout > 0, scheduler.QueueTimeout(j.QueueTimeout))

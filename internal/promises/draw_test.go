@@ -302,6 +302,10 @@ func (d drawer) addTargetAndOptions(j *jobSpec) {
 	} else {
 		j.Place, j.Keys = d.target()
 	}
+	if d.tenants && j.Call != itemCall {
+		j.Tenant = oneOf(d.t, "x", "y", "z", "")
+		j.Weight = oneOf(d.t, 0, 4, 0.5)
+	}
 	j.Priority = oneOf(d.t, 0, 0, 0, 1, -1, 2)
 	j.QueueTimeout = timeout(d.t, 8)
 	j.MaxWait = timeout(d.t, 16)

@@ -138,6 +138,9 @@ func (j *job) refusedForEver(refuses func(*meter) bool) bool {
 
 // precedes reports whether j is sure to be ahead of other, which has the same node.
 func (j *job) precedes(other *job) bool {
+	if j.Priority == other.Priority && j.Tenant != other.Tenant { // that is up to their shares
+		return false
+	}
 	if j.Priority != other.Priority {
 		return j.Priority > other.Priority
 	}

@@ -105,6 +105,9 @@ func (c *checker) checkNoNeedlessWait() {
 		if m == c.runningLimit && a == no {
 			c.seen["held by the running limit"]++
 		}
+		if c.mayBeRationed(j) {
+			return min(a, maybe)
+		}
 		return a
 	}
 	for _, top := range append([]*node{c.root}, c.limiters...) {
@@ -112,6 +115,23 @@ func (c *checker) checkNoNeedlessWait() {
 			c.must(false, "job %d waits, but could run", o.jobs[0].id)
 		}
 	}
+}
+
+// mayBeRationed reports whether a job, or one of a higher priority, may be waiting so that part of a window is kept for
+// another tenant.
+func (c *checker) mayBeRationed(j *job) bool {
+	meters := slices.Clone(j.meters)
+	for _, m := range j.members() {
+		meters = append(meters, m.meters...)
+	}
+	if !slices.ContainsFunc(meters, func(m *meter) bool { return !m.isGate() }) {
+		return false
+	}
+	ofTenants := where(c.jobs, func(other *job) bool { return other.Tenant != "" })
+	return slices.ContainsFunc(ofTenants, func(held *job) bool {
+		isRival := func(other *job) bool { return other.Tenant != held.Tenant || other.node != held.node }
+		return (held == j || held.Priority > j.Priority) && slices.ContainsFunc(ofTenants, isRival)
+	})
 }
 
 // maySaveFor reports whether a policy on a node's path may be saving up for j. A gate never

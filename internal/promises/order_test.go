@@ -91,7 +91,7 @@ func (c *checker) costsAreEqual(s source) bool {
 			continue
 		}
 		first = cmp.Or(first, j)
-		if j.requests() != first.requests() || j.Tokens != first.Tokens {
+		if j.requests() != first.requests() || j.Tokens != first.Tokens || j.Tenant != "" || j.Weight != 0 {
 			return false
 		}
 	}

@@ -207,7 +207,7 @@ func (c *checker) checkMembersNotIdle() {
 		}
 		for _, m := range p.members {
 			takeable := where(p.waiting(), m.couldTake)
-			due := where(takeable, func(j *job) bool { return c.isDue(j, m) })
+			due := where(takeable, func(j *job) bool { return c.isDue(j, m) && !c.mayBeRationed(j) })
 			// A fallback may be saving up for any job, and another member only for one that is first in its queue.
 			mayWaitFor := func(j *job) bool {
 				isBehind := func(other *job) bool { return other.node == j.node && !j.urgent && other.precedes(j) }

@@ -223,8 +223,10 @@ type jobSpec struct {
 	Keys     []string
 	Batcher  int // for an item, an index into the script's batchers
 	Priority int
-	Requests int64 // the cost in requests, or unstated
-	Tokens   int64 // the cost in tokens, or unstated
+	Tenant   string  // "" for none
+	Weight   float64 // 0 for none
+	Requests int64   // the cost in requests, or unstated
+	Tokens   int64   // the cost in tokens, or unstated
 
 	Context    contextKind
 	FailIfFull bool

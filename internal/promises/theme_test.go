@@ -21,6 +21,7 @@ type theme struct {
 	sideBySide bool
 
 	pools       bool // whether to add a pool or two to the places
+	tenants     bool // whether jobs have tenants and weights
 	months      bool // whether every Windows has a calendar month
 	keyRarity   int  // one in so many places is a set of keys; 0 for the usual share
 	tokenRarity int  // one in so many policies meters tokens; 0 for the usual share
@@ -206,6 +207,26 @@ var themes = []*theme{
 		policies: append(times(8, gateKind), allPolicies...), contexts: append(times(4, childContext), allContexts...),
 		scale: parentScale, places: smallTree, runningLimits: []int{0, 0, 0, 1, 2, 3}, queueLimits: noLimit,
 		situations: []string{"loan at a member", "loan from a batch", "loan to a batch"},
+	},
+	{
+		name: "tenants", calls: append(times(3, reserveCall), jobCalls...), tenants: true, keyRarity: 2,
+		steps:    append(times(2, rebuildStep, statsStep), reservationSteps...),
+		policies: append(times(2, windowsKind), allPolicies...), contexts: allContexts,
+		scale: smallScale, places: anyTree, runningLimits: occasionalLimit, queueLimits: occasionalLimit,
+		situations: []string{"started after a wait", "order in a queue", "settled", "retried", "hopeless"},
+	},
+	{
+		name: "tenants of pools", calls: append(times(2, reserveCall, itemCall), jobCalls...), tenants: true, pools: true, tokenRarity: 4,
+		steps: slices.Concat(reservationSteps, memberSteps), policies: allPolicies, contexts: allContexts,
+		scale: smallScale, places: smallTree, runningLimits: occasionalLimit, queueLimits: noLimit,
+		situations: []string{"Submit started on a member", "started on a fallback", "hopeless on every member"},
+	},
+	{
+		name: "awaited tenants", calls: append(times(4, submitCall), doCall, doCall, mapCall), tenants: true, pools: true,
+		steps:    slices.Concat(commonSteps, times(8, awaitStep, submitStep)),
+		policies: append(times(5, gateKind), allPolicies...), contexts: append(times(4, childContext), allContexts...),
+		scale: parentScale, places: smallTree, runningLimits: []int{0, 0, 0, 1, 2, 3}, queueLimits: noLimit,
+		situations: []string{"loan", "loan at a member"},
 	},
 	{
 		name: "everything", calls: slices.Concat(jobCalls, times(3, reserveCall), limiterCalls, []call{mapCall}),

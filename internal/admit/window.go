@@ -1,0 +1,63 @@
+package admit
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/sluice/sluice/quota"
+)
+
+// Window is a limit whose capacity comes back all at once, as it stood when it was last read.
+type Window struct {
+	stageRoom
+	resetAt quota.Instant // as of when it ran out
+
+	// seenLength stands in for a length that the server does not state. It is the longest wait for a reset so far.
+	seenLength time.Duration
+}
+
+// SpentWindow returns the window that a refusal waits for, if it waits for one.
+func (r *Refusal) SpentWindow(now quota.Instant) (w Window, found bool) {
+	if r.At == quota.Forever {
+		return w, false
+	}
+	least := mostKeptBack
+	for room := range r.Stage.Rooms(now) {
+		mayHaveRefused := room.meter == r.Meter || r.Paused && room.meter.Kind.Tracks
+		if mayHaveRefused && room.Window && room.partFree() <= least {
+			w, least = Window{stageRoom{room, r.Stage}, now.Add(room.Left), room.Left}, room.partFree()
+		}
+	}
+	return w, w.Length() > 0 && w.Capacity > 0
+}
+
+// Length returns how long the window takes to give back its capacity.
+func (w *Window) Length() time.Duration { return cmp.Or(w.Per, w.seenLength) }
+
+// Reread brings the window up to date. It reports false if the limit has changed or gone.
+func (w *Window) Reread(now quota.Instant) (found bool) {
+	room, found := w.reread(now)
+	if found {
+		w.Room = room
+		w.seenLength = max(w.seenLength, room.Left)
+	}
+	return found
+}
+
+// Succeed has w keep what was known of an earlier reading, which may be nil, if that was of the same limit.
+func (w *Window) Succeed(earlier *Window) {
+	if earlier == nil || !w.isSameLimit(earlier.Room) {
+		return
+	}
+	w.seenLength = max(w.seenLength, earlier.seenLength)
+	// A longer time between two resets may hide a third, or a spell in which the window was not open.
+	const mostGrowth = 1.5
+	if between := w.resetAt.Sub(earlier.resetAt); between.Seconds() < mostGrowth*w.seenLength.Seconds() {
+		w.seenLength = max(w.seenLength, between)
+	}
+}
+
+// IsUnderused reports whether a server has counted so little that some of its quota would be left at the reset.
+func (w *Window) IsUnderused() bool {
+	return w.reported && w.Left > 0 && w.partFree() > w.Left.Seconds()/w.Length().Seconds()
+}

@@ -1,0 +1,131 @@
+package httpsched_test
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/sluice/sluice/internal/fakeapi"
+	"github.com/sluice/sluice/policy"
+	"github.com/sluice/sluice/quota"
+	"github.com/sluice/sluice/scheduler"
+	"github.com/sluice/sluice/scheduler/httpsched"
+)
+
+// customer is a tenant that keeps a number of requests under way.
+type customer struct {
+	name, path string
+	weight     float64
+	requests   int
+	tokens     int64 // of each request, or 0
+
+	served atomic.Int64 // in tokens, if it states them
+}
+
+func (c *customer) run(ctx context.Context, t *testing.T, client *http.Client, group *sync.WaitGroup) {
+	ctx = httpsched.ContextWith(ctx, scheduler.Tenant(c.name), scheduler.Weight(c.weight), scheduler.Priority(0))
+	if c.tokens > 0 {
+		ctx = httpsched.ContextWith(ctx, scheduler.CostIn("tokens", c.tokens))
+	}
+	for range c.requests {
+		group.Go(func() {
+			for {
+				req := newRequest(ctx, http.MethodGet, api+c.path, nil, fakeapi.TokensHeader, strconv.FormatInt(c.tokens, 10))
+				status, _, err := call(client, req)
+				if ctx.Err() != nil || !assert.NoError(t, err) || !assert.Equal(t, http.StatusOK, status) {
+					return
+				}
+				c.served.Add(max(c.tokens, 1))
+			}
+		})
+	}
+}
+
+// tenantsCase is a server, and a client whose two tenants have weights of 1 and 4.
+type tenantsCase struct {
+	model   fakeapi.Model
+	config  fakeapi.Config
+	options func(t *testing.T) []httpsched.Option // may be nil
+
+	paths  [2]string
+	tokens [2]int64
+	quota  float64 // in each window
+}
+
+// measure returns the second tenant's share, and how much the two were served in each window.
+func (c tenantsCase) measure(t *testing.T, requests [2]int) (share, perWindow float64) {
+	const warmUp, windows = 2, 10
+	c.config.Latency = fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)
+	options := []httpsched.Option{httpsched.WithBase(c.model.Start(c.config))}
+	if c.options != nil {
+		options = append(options, c.options(t)...)
+	}
+	client := httpsched.NewClient(options...)
+	free := &customer{name: "", path: "/items" + c.paths[0], weight: 1, requests: requests[0], tokens: c.tokens[0]}
+	paid := &customer{name: "paid", path: "/items" + c.paths[1], weight: 4, requests: requests[1], tokens: c.tokens[1]}
+
+	ctx, stop := context.WithCancel(t.Context())
+	var group sync.WaitGroup
+	defer group.Wait()
+	defer stop()
+	free.run(ctx, t, client, &group)
+	paid.run(ctx, t, client, &group)
+	time.Sleep(warmUp*c.config.Window - time.Millisecond)
+	free.served.Store(0)
+	paid.served.Store(0)
+	time.Sleep(windows * c.config.Window)
+	total := float64(free.served.Load() + paid.served.Load())
+	return float64(paid.served.Load()) / total, total / windows
+}
+
+func TestTenantsShareAnUpstream(t *testing.T) {
+	limit := quota.Limit{Count: 200, Per: 10 * time.Second}
+	server := fakeapi.Config{Limit: limit.Count, Window: limit.Per}
+	tokenServer := fakeapi.Config{Limit: 1_000_000, Tokens: 200_000, Window: time.Minute}
+	with := func(opts ...httpsched.Option) func(*testing.T) []httpsched.Option {
+		return func(*testing.T) []httpsched.Option { return opts }
+	}
+	under := func(newPolicy func() policy.Policy) func(*testing.T) []httpsched.Option {
+		return func(t *testing.T) []httpsched.Option {
+			s := scheduler.New(scheduler.WithPolicies(newPolicy()))
+			t.Cleanup(func() { s.Close() })
+			return []httpsched.Option{httpsched.WithScheduler(s)}
+		}
+	}
+	route := func(count int64, more ...httpsched.Option) func(*testing.T) []httpsched.Option {
+		return func(*testing.T) []httpsched.Option {
+			return append(more, httpsched.WithRoute("/items/a", policy.NewWindows(quota.Limit{Count: count, Per: limit.Per})))
+		}
+	}
+	credentials := httpsched.WithCredentials("api.test", "Authorization", "Bearer a", "Bearer b", "Bearer c")
+
+	for name, c := range map[string]tenantsCase{
+		"WithLimits":              {model: fakeapi.Open, config: server, options: with(httpsched.WithLimits(limit)), quota: 200},
+		"a learned window":        {model: fakeapi.GitHub, config: server, quota: 200},
+		"a stated window":         {model: fakeapi.ExpressDraft7, config: server, quota: 200},
+		"a learned bucket":        {model: fakeapi.Throttled, config: server, quota: 200},
+		"a rolling window":        {model: fakeapi.Flask, config: server, quota: 200},
+		"bare refusals":           {model: fakeapi.Nginx, config: server, quota: 200},
+		"one route":               {model: fakeapi.Open, config: server, options: route(200), paths: [2]string{"/a", "/a"}, quota: 200},
+		"different routes":        {model: fakeapi.Open, config: server, options: route(1000, httpsched.WithLimits(limit)), paths: [2]string{"/a", "/b"}, quota: 200},
+		"costly free tenant":      {model: fakeapi.OpenAI, config: tokenServer, tokens: [2]int64{5000, 100}, quota: 200_000},
+		"costly paid tenant":      {model: fakeapi.OpenAI, config: tokenServer, tokens: [2]int64{100, 5000}, quota: 200_000},
+		"credentials":             {model: fakeapi.GitHub, config: server, options: with(credentials), quota: 600},
+		"credentials, WithLimits": {model: fakeapi.Open, config: server, options: with(credentials, httpsched.WithLimits(limit)), quota: 600},
+		"a gate":                  {model: fakeapi.Open, config: server, options: under(func() policy.Policy { return policy.NewGate(2, 0) }), quota: 500},
+	} {
+		for load, requests := range map[string][2]int{"deep": {600, 600}, "50 and 10": {50, 10}, "10 and 50": {10, 50}} {
+			bubble(t, name+"/"+load, func(t *testing.T) {
+				share, perWindow := c.measure(t, requests)
+				assert.InDelta(t, 0.8, share, 0.02)
+				assert.Greater(t, perWindow, 0.98*c.quota)
+			})
+		}
+	}
+}
