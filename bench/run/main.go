@@ -29,13 +29,14 @@ const parallel = 16
 
 func main() {
 	lines := flag.Int("lines", 100_000, "how many URLs")
+	only := flag.String("only", "", "run only the rows whose name has this in it")
 	asPool := flag.Bool("pool", false, "act as the plain pool, on standard input")
 	flag.Parse()
 	var err error
 	if *asPool {
 		err = runPool(os.Stdin, os.Stdout)
 	} else {
-		err = compare(*lines)
+		err = compare(*lines, *only)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -48,7 +49,7 @@ type rig struct {
 	lines    int
 	requests atomic.Int64
 
-	// The server refuses the URL of every tenth line for good while this is set.
+	// While this is set, the URL of every tenth line gets a 404.
 	broken atomic.Bool
 }
 
@@ -62,7 +63,7 @@ func (r *rig) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }
 
-func compare(lines int) error {
+func compare(lines int, only string) error {
 	dir, err := os.MkdirTemp("", "sluice-bench")
 	if err != nil {
 		return err
@@ -95,11 +96,14 @@ func compare(lines int) error {
 		{"A plain pool in Go", []string{self, "-pool"}, false, lines},
 		{"`curl --parallel`", []string{"curl", "--silent", "--parallel", "--parallel-max", strconv.Itoa(parallel), "--config", r.path("curl")}, false, lines},
 		{"`sluice run`", []string{sluice, "run", urls}, false, lines},
-		{"With `--output`; a tenth fail", resumable, true, lines},
-		{"Resumed", resumable, false, lines / 10},
-		{"Resumed, with nothing left", resumable, false, 0},
-		{"POSTs, with `--output` and `--limit`", []string{sluice, "run", posts, "--output", r.path("posted"), "--limit", "1M/s"}, false, lines},
+		{"A batch with `--output`, of which a tenth fails", resumable, true, lines},
+		{"That batch resumed", resumable, false, lines / 10},
+		{"That batch resumed, with nothing left", resumable, false, 0},
+		{"POSTs, with `--output` and `--limit 10M/day`", []string{sluice, "run", posts, "--output", r.path("posted"), "--limit", "10M/day"}, false, lines},
 	} {
+		if !strings.Contains(row.name, only) {
+			continue
+		}
 		r.broken.Store(row.broken)
 		figures, err := r.measure(row.command, row.requests)
 		if err != nil {
@@ -146,7 +150,7 @@ func (r *rig) measure(command []string, wantRequests int) (figures string, err e
 	if state == nil || r.requests.Load() != int64(wantRequests) {
 		return "", errors.Join(err, fmt.Errorf("it made %d requests, not %d\n%s", r.requests.Load(), wantRequests, &messages))
 	}
-	// Linux counts in KiB, and starts a child's peak from the size of its parent, which is about 10 MB here.
+	// Linux counts in KiB, and starts a child's peak from the size of its parent, so this program stays small.
 	peak := float64(state.SysUsage().(*syscall.Rusage).Maxrss) * 1024 / 1e6
 	return fmt.Sprintf("%.1f s | %.1f s | %.0f MB", took.Seconds(), (state.UserTime() + state.SystemTime()).Seconds(), peak), nil
 }

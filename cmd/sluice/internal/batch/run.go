@@ -123,9 +123,9 @@ func (r *run) runAll(source io.Reader) error {
 
 // awaitLines waits for the lines that have been submitted, and explains the wait if the run stops meanwhile.
 func (r *run) awaitLines() {
-	_ = r.pool.Wait(r.ctx) // it fails only if the run stops
-	if r.pool.Wait(r.shortGrace) != nil && r.longGrace.Err() == nil && r.Grace > idempotentGrace {
-		r.report.say("stopping; requests in flight have up to %v to finish (--grace)", r.Grace)
+	stopped := r.pool.Wait(r.ctx) != nil
+	if stopped && r.client.queue.Stats(scheduler.MaxKeys(0)).Running > 0 {
+		r.report.say("stopping; waiting at most %v (--grace) for the requests in flight", r.Grace)
 	}
 	_ = r.pool.Shutdown(context.Background()) // with no deadline it cannot fail
 }
