@@ -92,7 +92,8 @@ function amountOf(quota, status) {
     return quota.resets ? `for ${timeUntil(quota.resets, status)}` : "until resumed";
   }
   if ("left" in quota) {
-    return "size" in quota ? `${number(quota.left)} of ${number(quota.size)} left` : `${number(quota.left)} left`;
+    const nameHasSize = parseInt(quota.name, 10) === quota.size;
+    return "size" in quota && !nameHasSize ? `${number(quota.left)} of ${number(quota.size)} left` : `${number(quota.left)} left`;
   }
   return "used" in quota ? `${number(quota.used)} used` : `at most ${number(quota.size)}`;
 }
@@ -114,12 +115,17 @@ function quotaBar(quota, status) {
     element("div", "pair note", element("span", "", kind.caption), element("span", "", reset)));
 }
 
+function quotaCard(where) {
+  const [title, , ...rest] = placeName(where);
+  return element("div", "card", element("h3", "", title, " ", element("span", "", ...rest)));
+}
+
 function showQuotas(status) {
   const cards = new Map();
   for (const quota of status.quotas) {
     const where = quota.where ?? "All jobs";
     if (!cards.has(where)) {
-      cards.set(where, element("div", "card", element("h3", "", ...placeName(where))));
+      cards.set(where, quotaCard(where));
     }
     cards.get(where).append(quotaBar(quota, status));
   }

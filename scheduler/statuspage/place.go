@@ -102,6 +102,8 @@ func (lr *locator) inClient(client location, path []string) location {
 		case name == "host":
 			account = client.with(accountLevel, lr.accountWords(key)...)
 			at = account
+		case name == "pool" && slices.Contains(path[2:], "credentials"):
+			return client.with(plumbingLevel, lr.name(key)) // where the pool's faults are
 		case name == "pool":
 			at = client.with(accountLevel, lr.name(key), "any credential")
 		case name == "bucket":
@@ -149,7 +151,7 @@ func (lr *locator) bucketWords(key string) []string {
 	case name == "default", name == "unheld":
 		name = ""
 	default:
-		name = "route group " + tag(name)
+		name = "unnamed quota " + tag(name)
 	}
 	return []string{name, resource}
 }

@@ -11,17 +11,23 @@ import (
 
 // secretPlaces match where secrets stand. The secret is the first group.
 var secretPlaces = []*regexp.Regexp{
-	regexp.MustCompile(`://(\S+)@`),                       // a URL's user and password
-	regexp.MustCompile(`^([^\s:/@]*:[^\s/]\S*)@\S*[:/(]`), // the same with no scheme, as in user:password@host:5432
-	regexp.MustCompile(`\?([^\s=]*=\S*)`),                 // a query
-	regexp.MustCompile(`://[^\s?#]*[?#]([^\s\[]\S*)`),     // a URL's fragment, or a query with no names
-	regexp.MustCompile(` #([0-9a-f]{16})`),                // the HTTP client's hash of a credential
-	regexp.MustCompile(`(?i)\bbearer\s+(\S+)`),
-	regexp.MustCompile(`\b(?i:basic|token|bot)\s+(\S+[A-Z0-9=]\S*)`), // but not "Basic Plan"
-	regexp.MustCompile(`(?i)(?:(?:api|access|private)[-_ ]?key|\bkey|token|secret|passw(?:or)?d|pwd|signature|authorization)"?\s*[=:]\s*([^\s\[].*)`),
+	// A URL's user and password. Without a scheme, "user:alice@example.com" is taken for a label and an
+	// e-mail address, unless a port or a path follows, or the middle has more than lower-case letters.
+	regexp.MustCompile(`://([^\s/]*:\S*|[^\s/]+)@`),
+	regexp.MustCompile(`^([^\s:/@]*:[^\s/]\S*)@\S*[:/(]`),
+	regexp.MustCompile(`^([^\s:/@]*:[a-z.]*[^a-z.@/\s]\S*)@`),
 
-	// Vendors mark their keys with prefixes, so that scanners can find them.
-	regexp.MustCompile(`\b((?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|RGAPI-|AKIA|ASIA[A-Z0-9]{8}|AIza|eyJ)[\w.+/=-]{8,})`),
+	// A query, and then a URL's fragment or a query without names.
+	regexp.MustCompile(`\?([^\s=]*=\S*)`),
+	regexp.MustCompile(`://[^\s?#]*[?#]([^\s\[]\S*)`),
+
+	// The HTTP client's hash of a credential.
+	regexp.MustCompile(` #([0-9a-f]{16})`),
+
+	// What follows a header's scheme, though not in "Basic Plan", or a name such as "password=".
+	regexp.MustCompile(`(?i)\bbearer\s+([^\s\[]\S*)`),
+	regexp.MustCompile(`\b(?i:basic|token|bot)\s+(\S+[A-Z0-9=]\S*)`),
+	regexp.MustCompile(`(?i)(?:(?:api|access|private)[-_]?key|\bkey|token|secret|passw(?:or)?d|pwd|signature|authorization)"?\s*[=:]\s*([^\s\[].*)`),
 }
 
 var (
@@ -29,15 +35,21 @@ var (
 	tokenChars = regexp.MustCompile(`[\w.+/=~@%-]+`)
 
 	// address matches a host's name or an e-mail address at the start of such a run.
-	address = regexp.MustCompile(`^(?:[\w.+%-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}|/*[a-z0-9_.-]+\.[a-z]{2,12})(?:/|$)`)
+	address = regexp.MustCompile(`^(?:[\w.+%-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,}|/*@?[a-z0-9_.-]+\.[a-z]{2,12})(?:/|$)`)
 
-	uuid = regexp.MustCompile(`(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b`)
+	// markedKey matches the prefixes with which vendors mark their keys, so that scanners can find them.
+	markedKey = regexp.MustCompile(`\b(?:[spr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|RGAPI-|A[KS]IA[A-Z0-9]{8}|AIza|eyJ).{8}`)
+
+	uuid = regexp.MustCompile(`(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 	// A piece is what lies between punctuation. Its segments are its words and numbers: "getUser2" has three.
-	pieces   = regexp.MustCompile(`[A-Za-z0-9]+`)
-	segments = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+|[0-9]+`)
+	pieces    = regexp.MustCompile(`[A-Za-z0-9]+`)
+	segments  = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+|[0-9]+`)
+	plainWord = regexp.MustCompile(`^[A-Z]?[a-z]{3,}$`)
+	capital   = regexp.MustCompile(`[A-Z]`)
 
-	unpronounceable = regexp.MustCompile(`(?i)[b-df-hj-np-tv-xz]{6}|q[a-tv-z]`)
+	// unpronounceable leaves out h, which after another consonant makes one sound with it.
+	unpronounceable = regexp.MustCompile(`(?i)[b-dfgj-np-tv-xz]{6}|q[b-df-hjkmnprtvxz]`)
 	digitThenLetter = regexp.MustCompile(`[0-9][A-Za-z]`)
 	onlyHex         = regexp.MustCompile(`^(?:[0-9a-f]+|[0-9A-F]+)$`)
 )
@@ -60,12 +72,9 @@ func hideSecrets(text string) string {
 		text = hideGroups(place, text)
 	}
 	return tokenChars.ReplaceAllStringFunc(text, func(run string) string {
-		if len(run) < shortestToken {
-			return run
-		}
 		public := address.FindString(run)
 		rest := run[len(public):]
-		if !looksRandom(uuid.ReplaceAllString(rest, "")) {
+		if !markedKey.MatchString(rest) && !looksRandom(uuid.ReplaceAllString(rest, "")) {
 			return run
 		}
 		return public + hidden(rest) // all of it, since a token can have slashes and dots
@@ -86,15 +95,22 @@ func hideGroups(place *regexp.Regexp, text string) string {
 	return result.String() + text[done:]
 }
 
-// looksRandom reports whether enough of text to make a token is neither words nor numbers.
+// looksRandom reports whether text, without its plain words, is as long as a token and over half a
+// token's length of it is jumbled. Punctuation can cut a token into pieces too short to judge.
 func looksRandom(text string) bool {
-	jumbled := 0
+	if len(text) < shortestToken {
+		return false
+	}
+	jumbled, unexplained := 0, len(text)
 	for _, piece := range pieces.FindAllString(text, -1) {
-		if isJumbled(piece) {
+		switch {
+		case isJumbled(piece):
 			jumbled += len(piece)
+		case plainWord.MatchString(piece):
+			unexplained -= len(piece)
 		}
 	}
-	return jumbled >= shortestToken
+	return unexplained >= shortestToken && 2*jumbled > shortestToken
 }
 
 func isJumbled(piece string) bool {
@@ -109,5 +125,6 @@ func isJumbled(piece string) bool {
 		return true
 	}
 	count := len(segments.FindAllString(piece, -1))
-	return count > 2 && len(piece) < shortestWord*count
+	manyCapitals := 3*len(capital.FindAllString(piece, -1)) > len(piece) // half of random letters are
+	return count > 2 && (len(piece) < shortestWord*count || manyCapitals)
 }

@@ -142,6 +142,9 @@ func (s *summary) finish(r *row) Queue {
 	if r.hold != nil {
 		r.Cause, r.Waiting = s.explain(r.hold)
 	}
+	if r.hold != nil && !r.QueueEnds.IsZero() {
+		r.QueueEnds = later(r.QueueEnds, r.hold.Until) // the estimate knows nothing of a Tracker's guesses
+	}
 	return r.Queue
 }
 

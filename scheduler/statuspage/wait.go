@@ -57,7 +57,7 @@ func (s *summary) explain(hold *scheduler.Hold) (cause, sentence string) {
 func (s *summary) awaited(hold *scheduler.Hold) (cause, awaited string) {
 	plain, isPlain := plainWaits[hold.Policy]
 	switch {
-	case hold.Fault != "":
+	case hold.Fault != "" && plain.cause != causePool:
 		return causeFault, "a fault to clear"
 	case isPlain:
 		return plain.cause, plain.awaited
