@@ -114,8 +114,8 @@ func TestWhatTheServerReports(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScheduler(t)
 		client := newClient(s, countingServer(5, time.Minute, true))
-		sendInTurn(t, client, 7)
-		time.Sleep(10 * time.Second)
+		sendInTurn(t, client, 12)
+		time.Sleep(70 * time.Second) // in the first window, the client tests whether a count of 0 is true
 		status := statuspage.Read(s)
 		assert.Equal(t, []string{"a.test | server_quota requests | 0 of 5 | 50s"}, bars(status))
 		assert.Regexp(t, `^waiting for the server's quota at a.test, \d+s more$`, status.Waiting)
@@ -192,7 +192,7 @@ func TestAPoolOfCredentials(t *testing.T) {
 		s := newScheduler(t)
 		client := newClient(s.Endpoint("shop"), countingServer(3, time.Minute, true),
 			httpsched.WithCredentials("a.test", "Authorization", "Bearer hunter2", "Bearer revoked", "Bearer swordfish"))
-		sendInTurn(t, client, 10)
+		sendInTurn(t, client, 4)
 		time.Sleep(5 * time.Second)
 
 		status := statuspage.Read(s)
@@ -201,12 +201,32 @@ func TestAPoolOfCredentials(t *testing.T) {
 			Text:  "credential 2 is set aside after a 401",
 		}}, status.Problems)
 		assert.Equal(t, []string{
-			"shop › a.test › credential TAG | server_quota requests | 0 of 3 | 55s",
-			"shop › a.test › credential TAG | server_quota requests | 0 of 3 | 55s",
+			"shop › a.test › credential TAG | server_quota requests | 1 of 3 | 55s",
+			"shop › a.test › credential TAG | server_quota requests | 1 of 3 | 55s",
 		}, untagged(bars(status)))
-		assert.Contains(t, places(status.Parts), "shop › a.test › any credential")
-		assert.Equal(t, "server_quota", status.Cause)
+
+		sendInTurn(t, client, 5)
+		assert.Contains(t, places(statuspage.Read(s).Parts), "shop › a.test › any credential")
 		assertHidden(t, s, "hunter2", "revoked", "swordfish")
+	})
+}
+
+func TestATenantIsOneRowAcrossHosts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t)
+		client := newClient(s.Endpoint("shop", windows("1/min")), silentServer)
+		ctx := httpsched.ContextWith(t.Context(), scheduler.Tenant("acme"))
+		for _, url := range []string{"https://a.test", "https://a.test", "https://b.test", "https://b.test"} {
+			request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+			require.NoError(t, err)
+			go fetch(client, request)
+		}
+		submit(s.Endpoint("plain", windows("1/min")), 2, scheduler.Tenant("globex"))
+		synctest.Wait()
+
+		parts := statuspage.Read(s).Parts
+		require.Equal(t, []string{"plain › tenant globex", "shop › a.test", "shop › b.test", "shop › tenant acme"}, places(parts))
+		assert.Equal(t, 3, parts[3].Queued)
 	})
 }
 

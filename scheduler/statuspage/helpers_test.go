@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -82,13 +81,14 @@ func send(t *testing.T, client *http.Client, n int, line, authorization string) 
 		if authorization != "" {
 			request.Header.Set("Authorization", authorization)
 		}
-		go func() {
-			response, err := client.Do(request)
-			if err == nil {
-				_, _ = io.Copy(io.Discard, response.Body)
-				response.Body.Close()
-			}
-		}()
+		go fetch(client, request)
+	}
+}
+
+func fetch(client *http.Client, request *http.Request) {
+	response, err := client.Do(request)
+	if err == nil {
+		response.Body.Close()
 	}
 }
 

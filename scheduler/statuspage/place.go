@@ -56,6 +56,15 @@ func (lr *locator) name(raw string) string {
 	return lr.names[raw]
 }
 
+// These name the sets that a scheduler makes for itself.
+const (
+	tenantsName  = "(tenants)"
+	batchersName = "(batchers)"
+)
+
+// setNouns has the sets whose keys read well after a noun, as in "tenant acme".
+var setNouns = map[string]string{tenantsName: "tenant", "tenant": "tenant", batchersName: "batcher"}
+
 // locate returns the location of the target at path.
 func (lr *locator) locate(path []string) location {
 	var at location
@@ -66,10 +75,11 @@ func (lr *locator) locate(path []string) location {
 		switch {
 		case name == "http" && i+1 < len(path) && isNumber(path[i+1]):
 			return lr.inClient(at.with(plumbingLevel, clientWord(path[i+1])), path[i+2:])
-		case name == "(batchers)" && i+1 < len(path):
-			return at.with(userLevel, "batcher "+lr.name(path[i+1]))
-		case i > 0 && path[i-1] == "tenant":
-			at.words[len(at.words)-1] += " " + lr.name(name)
+		case i > 0 && setNouns[path[i-1]] != "":
+			at.words = at.words[:len(at.words)-1]
+			at = at.with(userLevel, setNouns[path[i-1]]+" "+lr.name(name))
+		case name == tenantsName || name == batchersName:
+			at = at.with(plumbingLevel, strings.Trim(name, "()"))
 		default:
 			at = at.with(userLevel, lr.name(name))
 		}
@@ -114,7 +124,7 @@ func (lr *locator) inClient(client location, path []string) location {
 			at = account.with(vendorLevel, lr.name(key)) // one policy serves all of an account's buckets
 		case name == "queue":
 			at = at.with(plumbingLevel)
-		case name == "tenant":
+		case name == tenantsName:
 			at = client.with(tenantLevel, "tenant "+lr.name(key))
 		case len(path) == 2:
 			at = client.with(savedLevel, lr.name(name), "account "+tag(key))

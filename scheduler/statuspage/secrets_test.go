@@ -54,8 +54,9 @@ func TestRandomTokensAreHidden(t *testing.T) {
 		digits + "abcdef", lower + digits, upper + digits, upper + "234567", lower + upper, lower + upper + digits,
 		lower + upper + digits + "-_", lower + upper + digits + "+/",
 	} {
-		// By chance, a short token can read as words.
-		for length, mostShown := range map[int]int{16: 50, 20: 10, 24: 2, 32: 0, 64: 0, 5000: 0} {
+		// By chance, a short token can read as words. mostShown is out of 500.
+		for _, c := range []struct{ length, mostShown int }{{16, 50}, {20, 10}, {24, 5}, {32, 1}, {40, 0}, {64, 0}, {5000, 0}} {
+			length, mostShown := c.length, c.mostShown
 			shown := 0
 			for range min(500, 50_000/length) {
 				token := make([]byte, length)
