@@ -17,6 +17,10 @@ type State struct {
 	Consumed    int64     `json:"consumed,omitempty"`
 	HasConsumed bool      `json:"-"`
 
+	// Pace is the limit that a tracking policy has inferred from refusals, for a server that
+	// gives no counts. It is a guess, and changes as more is learned. It is zero if there is none.
+	Pace Usage `json:"pace,omitzero"`
+
 	// Recovery is how long until the policy, left alone, is as good as new. An
 	// idle key is kept for that long.
 	Recovery time.Duration `json:"recovery_ns"`

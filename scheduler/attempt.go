@@ -100,6 +100,7 @@ func (j *job) startLocked() *attempt {
 		s.lending.Limit.Take()
 	}
 	j.addRunningLocked(1)
+	s.history.At(now).Started++
 	a.ctx = &j.ctx
 	if o := j.options; o != nil {
 		o.attempts++

@@ -87,6 +87,8 @@ func (a *attempt) observeLocked(now quota.Instant, report *quota.Report) {
 
 func (j *job) countRefusalLocked() {
 	j.addTotalsLocked(totals{refused: 1})
+	s := j.node.s
+	s.history.At(s.lock.Latest()).Refused++
 	j.emitLocked(Refused, nil)
 	if j.options != nil && j.options.asBatch != nil {
 		j.options.asBatch.emitLocked(Refused)

@@ -35,6 +35,7 @@ import (
 	"github.com/sluice/sluice/internal/fairq"
 	"github.com/sluice/sluice/internal/jobctx"
 	"github.com/sluice/sluice/internal/lend"
+	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/policy"
 )
 
@@ -95,6 +96,8 @@ type Scheduler struct {
 	workers  workers               // starts the jobs whose turn has come
 	running  runningSet            // has the attempts that are under way
 	lending  lend.Scheduler        // keeps the running limit, and lends waiting parents' slots
+
+	history *report.History // counts the starts and refusals of the last minutes
 
 	restored restored // saved state whose endpoints and keys have not been made yet
 
@@ -165,7 +168,7 @@ func New(opts ...Option) *Scheduler {
 
 	s.lock.Lock()
 	defer s.lock.UnlockOrCrash()
-	s.lock.Now()
+	s.history = report.NewHistory(s.lock.Now())
 	root.Enter()
 	s.timeouts = jobctx.Timeouts[*job]{Clock: s.clock, RealTime: s.lock.RealTime(), Cause: ErrRunTimeout}
 	s.room.limit = s.queueLimit

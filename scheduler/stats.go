@@ -22,6 +22,19 @@ type Stats struct {
 
 	// ObserverFault is the value and the stack of a recent one of those panics.
 	ObserverFault string `json:"observer_fault,omitempty"`
+
+	// History is the last five minutes in intervals of 5 s, oldest first. The last interval is still
+	// under way. It is nil without [IncludeHistory].
+	History []Interval `json:"history,omitempty"`
+}
+
+// Interval is what happened in the whole scheduler during a few seconds.
+type Interval struct {
+	Start time.Time `json:"start"`
+
+	// Started counts the attempts that started, and Refused the reports that a server was throttling.
+	Started uint64 `json:"started"`
+	Refused uint64 `json:"refused"`
 }
 
 // TargetStats describes the scheduler, an endpoint, a set of keys or one key. Its
@@ -82,7 +95,7 @@ type TargetStats struct {
 type Hold struct {
 	// Policy is the kind of policy that refuses, such as "windows". It may also be
 	// "pause" for one that a server asked for, "manual pause", "running limit", "filling batch",
-	// or "pool" for one that has no member for the job.
+	// "tenant's share", or "pool" for one that has no member for the job.
 	Policy string `json:"policy"`
 
 	// Path is the names and keys that lead to the policy's target. It is empty for
@@ -120,6 +133,9 @@ func MaxKeys(n int) StatsOption {
 	return func(w *statsWalk) { w.maxKeys = n }
 }
 
+// IncludeHistory fills in [Stats.History].
+func IncludeHistory() StatsOption { return func(w *statsWalk) { w.wantsHistory = true } }
+
 // Stats returns a snapshot of the scheduler. It lets jobs go on between every few
 // hundred targets, so the rows of a large tree are from slightly different moments.
 func (s *Scheduler) Stats(opts ...StatsOption) Stats {
@@ -129,6 +145,9 @@ func (s *Scheduler) Stats(opts ...StatsOption) Stats {
 	}
 	stats := Stats{Time: s.clock.Now()}
 	stats.TargetStats = walk.readTree().finish(stats.Time)
+	if walk.wantsHistory {
+		stats.History = s.readHistory()
+	}
 	for _, f := range s.feeds {
 		losses := f.Losses()
 		stats.DroppedEvents += losses.Dropped
@@ -138,6 +157,19 @@ func (s *Scheduler) Stats(opts ...StatsOption) Stats {
 		}
 	}
 	return stats
+}
+
+func (s *Scheduler) readHistory() []Interval {
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
+	counts, lastAge := s.history.Read(s.lock.Now())
+	lastStart := s.clock.Now().Add(-lastAge).Round(0) // Round(0) drops the monotonic reading
+	intervals := make([]Interval, len(counts))
+	for i, c := range counts {
+		beforeLast := time.Duration(len(counts)-1-i) * report.IntervalLength
+		intervals[i] = Interval{Start: lastStart.Add(-beforeLast), Started: c.Started, Refused: c.Refused}
+	}
+	return intervals
 }
 
 // Find returns the endpoint, set or listed key that path leads to from t.

@@ -371,3 +371,36 @@ func TestStatsWhileKeysComeAndGo(t *testing.T) {
 		assert.Equal(t, uint64(6000), statsAt(r).Finished)
 	})
 }
+
+func TestHistoryHasTheLastFiveMinutes(t *testing.T) {
+	onRig(t, func(t *testing.T, r *rig) {
+		// busy returns the intervals in which anything happened, by their starts.
+		busy := func() map[time.Duration][2]uint64 {
+			history := r.Stats(scheduler.IncludeHistory()).History
+			require.Len(t, history, 60)
+			assert.Equal(t, r.now().Truncate(5*time.Second), history[59].Start.Sub(r.epoch))
+			found := map[time.Duration][2]uint64{}
+			for _, interval := range history {
+				if interval.Started+interval.Refused > 0 {
+					found[interval.Start.Sub(r.epoch)] = [2]uint64{interval.Started, interval.Refused}
+				}
+			}
+			return found
+		}
+		assert.Empty(t, busy())
+		assert.Nil(t, r.Stats().History)
+
+		r.submitN(7, r.Endpoint("api", oneEvery(time.Second)), "job", 0)
+		r.at(time.Minute)
+		scheduler.Submit(r.ctx, r.Endpoint("other"), func(ctx context.Context) (int, error) {
+			scheduler.Observe(ctx, retryAfter(time.Second))
+			return 0, nil
+		})
+		r.at(5*time.Minute - 1)
+		assert.Equal(t, map[time.Duration][2]uint64{0: {5, 0}, 5 * time.Second: {2, 0}, time.Minute: {1, 1}}, busy())
+		r.at(5 * time.Minute)
+		assert.Equal(t, map[time.Duration][2]uint64{5 * time.Second: {2, 0}, time.Minute: {1, 1}}, busy())
+		r.at(1000*time.Hour + time.Second)
+		assert.Empty(t, busy())
+	})
+}

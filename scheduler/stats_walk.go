@@ -15,7 +15,9 @@ import (
 // report does the arithmetic.
 type statsWalk struct {
 	treeWalk
-	maxKeys int
+	maxKeys      int
+	wantsHistory bool
+
 	ages    map[*node]report.Ages // of the running jobs at and below each node
 	weights map[*node]float64     // that one of those jobs gives it
 

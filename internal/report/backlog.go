@@ -205,6 +205,9 @@ func (t *Target) timeToAdmit(count int) time.Duration {
 			cost := t.withLateRefunds(stated*ratio, stated, usage)
 			wait = max(wait, usage.TimeToAdmit(jobs, cost, t.RunTime))
 		}
+		if policy.Pace.Capacity > 0 {
+			wait = max(wait, policy.Pace.TimeToAdmit(jobs, 1, t.RunTime)) // a pace counts requests, whatever they cost
+		}
 		for _, reading := range policy.Readings {
 			// A server may count in other units than the policy's, for which no ratio is known.
 			cost := stated * ratio

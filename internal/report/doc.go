@@ -3,6 +3,7 @@
 //
 //   - [Backlog] estimates when the last queued job of a target will start.
 //   - [Busiest] picks the busiest keys of a set.
+//   - [History] counts the starts and refusals of the last minutes.
 //   - [Table] prints a snapshot as text.
 //   - [Feed] carries events to an observer without holding up jobs.
 //
@@ -16,8 +17,8 @@
 // The first step looks at one target's own policies. The jobs cost their number times
 // their mean cost, which comes from a sample of each queue. Whatever a limit cannot pay
 // at once must wait for it to refill, and [quota.Usage.TimeToAdmit] says how long that
-// takes. A quota that a server reports is taken to refill in full at each reset. A pause
-// lasts as long as it has left.
+// takes. A quota that a server reports is taken to refill in full at each reset, and a pace
+// that was learned from refusals to stay as it is. A pause lasts as long as it has left.
 //
 // Jobs often state more than they turn out to cost, and settle the difference when they
 // know. So the mean cost is multiplied by the policy's cost ratio, which is what recent

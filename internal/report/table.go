@@ -127,10 +127,14 @@ func (t *Table) addPolicies(row *Row) {
 			}
 			add(name+unitText(reading.Unit), t.readingText(reading))
 		}
+		if p.Pace.Capacity > 0 {
+			pace := quota.Limit{Count: p.Pace.Capacity, Per: p.Pace.Limit.Per.Round(time.Microsecond)}
+			add(kind+" learned"+limitText(pace), usageText(p.Pace))
+		}
 		switch {
 		case p.Fault != "":
 			add(kind+unitText(p.Unit), "fault: "+faultText(p.Fault))
-		case len(p.Usage) == 0 && len(p.Readings) == 0:
+		case len(p.Usage) == 0 && len(p.Readings) == 0 && p.Pace.Capacity == 0:
 			add(kind+unitText(p.Unit), nothing)
 		}
 	}

@@ -227,6 +227,7 @@ func (l *Learner) State(now quota.Instant) quota.State {
 	for _, q := range l.models {
 		state.Readings = append(state.Readings, q.shown)
 	}
+	state.Pace = l.pacer.usage(now)
 	return state
 }
 

@@ -79,6 +79,26 @@ func (p *pacer) holdJob(h *hold, c *quota.Claim, requests *requestTable) {
 	}
 }
 
+// usage describes the schedule as a rolling window. It is zero if there is no schedule.
+func (p *pacer) usage(now quota.Instant) quota.Usage {
+	size := p.schedule.size
+	if size == 0 {
+		return quota.Usage{}
+	}
+	period := max(p.schedule.periodAt(now), time.Microsecond)
+	usage := quota.Usage{Limit: quota.Limit{Count: size, Per: period}, Capacity: size, Refill: quota.RefillAsSpent}
+	usage.Used = min(p.accepted.since(now.Add(-period)), size)
+	if usage.Used > 0 {
+		usage.Left = p.accepted.timeOfLast(usage.Used).Add(period).Sub(now)
+		usage.UntilEmpty = p.accepted.timeOfLast(1).Add(period).Sub(now)
+	}
+	if p.blockage.active {
+		usage.Used = size
+		usage.Left = max(p.blockage.probeDue.Sub(now), 0)
+	}
+	return usage
+}
+
 // send records a request that leaves after an idle time in which there was nothing to send.
 func (p *pacer) send(now quota.Instant, req *request, idle time.Duration) {
 	if p.firstSentAt == quota.Forever {

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/policy/redispolicy"
+	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
 	"github.com/sluice/sluice/scheduler/statuspage"
@@ -265,4 +266,25 @@ func TestAnOutageOfRedisIsOneProblem(t *testing.T) {
 		assert.Equal(t, "fault", status.Cause)
 	}, 30*time.Second, 10*time.Millisecond)
 	assertHidden(t, s, "hunter2")
+}
+
+func TestAPaceLearnedFromRefusalsGivesAQuotaAndAnEstimate(t *testing.T) {
+	for _, limit := range []quota.Limit{{Count: 60, Per: 30 * time.Second}, {Count: 7, Per: time.Second}} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newScheduler(t)
+			send(t, newClient(s, countingServer(int(limit.Count), limit.Per, false)), 40*int(limit.Count), "GET https://a.test/items", "")
+			time.Sleep(10*limit.Per + limit.Per/2)
+
+			status := statuspage.Read(s)
+			require.Len(t, status.Quotas, 1)
+			pace := status.Quotas[0]
+			assert.Equal(t, "pace", pace.Kind)
+			assert.Equal(t, limit.Count, *pace.Size)
+			assert.InEpsilon(t, limit.Per.Seconds(), pace.WindowSeconds, 0.15)
+			assert.Contains(t, s.Stats().String(), fmt.Sprintf("tracker learned %d/", limit.Count))
+
+			require.NoError(t, s.Wait(t.Context()))
+			assert.InEpsilon(t, time.Since(status.Time), status.QueueEnds.Sub(status.Time), 0.15)
+		})
+	}
 }

@@ -78,6 +78,31 @@ function showOverview(status) {
     element("p", "problem", ...(p.where ? [element("strong", "", ...placeName(p.where)), ": "] : []), p.text)));
 }
 
+// showHistory draws a column for each interval. Its refusals are drawn over its starts, since each was a start too.
+function showHistory({ history }) {
+  const counts = ["started", "refused"];
+  const highest = Math.max(...history.flatMap((interval) => counts.map((count) => interval[count])));
+  const describe = (amountOf) => counts.map((count) => `${number(amountOf(count))} ${count}`);
+
+  fill("chart", history.map((interval) => {
+    const bars = counts.filter((count) => interval[count] > 0).map((count) => {
+      const bar = element("div", count);
+      bar.style.height = `${100 * interval[count] / highest}%`;
+      return bar;
+    });
+    const time = new Date(interval.start).toLocaleTimeString();
+    return withAttributes(element("div", "", ...bars), { title: `${time}: ${describe((count) => interval[count]).join(", ")}` });
+  }));
+
+  const totals = describe((count) => history.reduce((sum, interval) => sum + interval[count], 0));
+  const seconds = Math.round((Date.parse(history[1].start) - Date.parse(history[0].start)) / 1000);
+  byId("chart").setAttribute("aria-label", totals.join(", "));
+  fill("legend", [
+    element("span", "", ...counts.map((count, i) => element("span", count, totals[i]))),
+    element("span", "", highest > 0 ? `peak ${number(highest)} in ${seconds}s` : ""),
+  ]);
+}
+
 const kinds = {
   limit: { caption: "stated limit", reset: "more in" },
   concurrency: { caption: "cap on running jobs", reset: "a slot in" },
@@ -98,6 +123,16 @@ function amountOf(quota, status) {
   return "used" in quota ? `${number(quota.used)} used` : `at most ${number(quota.size)}`;
 }
 
+const roughly = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 }).format;
+
+// titleOf adds a learned pace's figures to its name.
+function titleOf({ kind, name, size, window_seconds: seconds }) {
+  if (kind !== "pace") {
+    return name;
+  }
+  return seconds < 1 ? `about ${roughly(size / seconds)} a second` : `about ${number(size)} in ${roughly(seconds)}s`;
+}
+
 function quotaBar(quota, status) {
   const kind = kinds[quota.kind];
   const used = kind.isPause || quota.left === 0 ? 1 : Math.min(quota.used / quota.size, 1) || 0;
@@ -110,7 +145,7 @@ function quotaBar(quota, status) {
   level.style.width = `${percent}%`;
   const meter = { role: "meter", "aria-label": quota.name, "aria-valuenow": percent, "aria-valuetext": amount };
   return element("div", `quota ${mood}`,
-    element("div", "pair", element("bdi", "", quota.name), element("span", "amount", amount)),
+    element("div", "pair", element("bdi", "", titleOf(quota)), element("span", "amount", amount)),
     withAttributes(element("div", "bar", level), meter),
     element("div", "pair note", element("span", "", kind.caption), element("span", "", reset)));
 }
@@ -169,6 +204,7 @@ let lastContact;
 
 function show(status) {
   showOverview(status);
+  showHistory(status);
   showQuotas(status);
   showQueues(status);
   byId("partial").hidden = !status.partial;

@@ -45,7 +45,7 @@ func runBusily(t *testing.T, s *scheduler.Scheduler) {
 	}
 
 	random := rand.New(rand.NewPCG(1, 2))
-	for second := range 315 {
+	for second := range 314 {
 		send(t, shop, random.IntN(7), "GET https://api.shop.test/orders", "")
 		if second > 90 {
 			send(t, geo, random.IntN(7), "GET https://geo.maps.test/lookup", "")
@@ -75,10 +75,15 @@ func TestABusyPage(t *testing.T) {
 	})))
 
 	text := b.text()
-	for _, want := range []string{"90000 tokens/min", "reported by the server", "tenant acme", "geo.maps.test"} {
+	for _, want := range []string{"90000 tokens/min", "reported by the server", "tenant acme", "geo.maps.test", "learned from refusals"} {
 		assert.Contains(t, text, want)
 	}
 	assert.NotRegexp(t, `undefined|NaN|bucket|tracker|unanswered|http/`, text)
+	assert.Regexp(t, `about 60 in (29|3\d)s`, text)
+	assert.Regexp(t, `^1,\d{3} started, \d+ refused$`, b.eval(`document.getElementById("chart").ariaLabel`))
+	const drawn = `[...document.querySelectorAll("#chart .%s")].filter((bar) => bar.offsetHeight > 0).length`
+	assert.Equal(t, "60", b.eval(fmt.Sprintf(drawn, "started")))
+	assert.NotEqual(t, "0", b.eval(fmt.Sprintf(drawn, "refused")))
 	assert.Empty(t, b.messages())
 
 	if *picture != "" {

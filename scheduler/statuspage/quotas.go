@@ -82,6 +82,12 @@ func (l *quotaList) barsOf(state *quota.State, at location) (bars []*bar) {
 			bars = append(bars, &bar{Quota: q, period: reading.Window})
 		}
 	}
+	if state.Pace.Capacity > 0 {
+		q := fromUsage(state, state.Pace, l.now)
+		// The name leaves out the figures, since they keep changing and it is also a label of metrics.
+		q.Kind, q.Name, q.Unit = kindPace, quota.Requests, quota.Requests
+		bars = append(bars, &bar{Quota: q, period: state.Pace.Limit.Per})
+	}
 	return bars
 }
 
@@ -139,6 +145,7 @@ func (b *bar) merge(view *bar) {
 	order := cmp.Or(cmp.Compare(view.fullness(), b.fullness()), view.Resets.Compare(b.Resets))
 	if order > 0 {
 		b.Size, b.Used, b.Left, b.Resets = view.Size, view.Used, view.Left, view.Resets
+		b.period = cmp.Or(view.period, b.period)
 	}
 }
 
@@ -163,6 +170,7 @@ func (l *quotaList) fullest(n int) []Quota {
 	quotas := make([]Quota, len(bars))
 	for i, b := range bars {
 		quotas[i] = b.Quota
+		quotas[i].WindowSeconds = b.period.Seconds()
 		quotas[i].Place = sharedPlace(b.seenAt)
 	}
 	slices.SortStableFunc(quotas, func(a, b Quota) int { return comparePlaces(a.Place, b.Place) })

@@ -44,7 +44,7 @@ func recentStats(s *scheduler.Scheduler) scheduler.Stats {
 	if began.Before(r.expires) {
 		return r.stats
 	}
-	stats := s.Stats(scheduler.MaxKeys(keysPerSet))
+	stats := s.Stats(scheduler.MaxKeys(keysPerSet), scheduler.IncludeHistory())
 	r.stats = scheduler.Stats{}
 	if keysVisited(&stats.TargetStats) > manyKeys {
 		r.stats = stats

@@ -28,6 +28,9 @@ type Status struct {
 	// Quotas has each quota once. If there are too many, it has the fullest.
 	Quotas []Quota `json:"quotas"`
 
+	// History has the starts and refusals of the last five minutes, as in [scheduler.Stats].
+	History []scheduler.Interval `json:"history"`
+
 	// Problems has the faults that need attention, such as Redis being out of reach.
 	Problems []Problem `json:"problems"`
 
@@ -62,7 +65,7 @@ type Queue struct {
 	Waiting string `json:"waiting,omitempty"`
 
 	// Cause is that reason in a word: "limit", "server_quota", "pace", "pause", "concurrency",
-	// "manual_pause", "batch", "pool", "fault" or "other".
+	// "manual_pause", "share", "batch", "pool", "fault" or "other".
 	Cause string `json:"cause,omitempty"`
 
 	// QueueEnds estimates when the last queued job will start. It is zero if no job is queued, or if
@@ -89,6 +92,9 @@ type Quota struct {
 	Size *int64 `json:"size,omitempty"`
 	Used *int64 `json:"used,omitempty"`
 	Left *int64 `json:"left,omitempty"`
+
+	// WindowSeconds is the time in which it allows Size, or 0 if that is not known.
+	WindowSeconds float64 `json:"window_seconds,omitempty"`
 
 	// Resets is when some or all of what is used comes back, or when a pause ends. It is zero if that
 	// is not known, or if nothing is used.

@@ -59,6 +59,7 @@ func summarize(stats scheduler.Stats) Status {
 		Endpoints: s.busiest(s.endpoints, maxEndpoints),
 		Parts:     s.busiest(s.parts, maxParts),
 		Quotas:    s.quotas.fullest(maxQuotas),
+		History:   slices.Clone(stats.History), // the snapshot may be shared with other readers
 		Problems:  s.problems,
 	}
 	status.Partial = s.partial || len(s.quotas.bars) > maxQuotas

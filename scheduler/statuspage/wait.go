@@ -18,6 +18,7 @@ const (
 	kindConcurrency = "concurrency"
 	kindManualPause = "manual_pause"
 
+	causeShare = "share"
 	causeBatch = "batch"
 	causePool  = "pool"
 	causeFault = "fault"
@@ -33,6 +34,7 @@ var plainWaits = map[string]struct{ cause, awaited string }{
 	"gate":           {kindConcurrency, "a free slot"},
 	"adaptive gate":  {kindConcurrency, "a free slot"},
 	"unanswered":     {kindConcurrency, "answers to earlier requests"},
+	"tenant's share": {causeShare, "a tenant's share of the quota"},
 	"filling batch":  {causeBatch, "more items to fill a batch"},
 	"failing member": {causePool, "a healthy member of the pool"},
 	"pool":           {causePool, "a member of the pool that can take the job"},
@@ -82,6 +84,9 @@ func (s *summary) awaitedOfServer(hold *scheduler.Hold) (cause, awaited string) 
 	hasSpent := func(p quota.State) bool { return slices.ContainsFunc(p.Readings, isSpent) }
 	if hold.Limit.Count > 0 || slices.ContainsFunc(target.Policies, hasSpent) {
 		return kindServerQuota, "the server's quota"
+	}
+	if slices.ContainsFunc(target.Policies, func(p quota.State) bool { return p.Pace.Capacity > 0 }) {
+		return kindPace, "the pace learned from refusals"
 	}
 	return kindPace, "the server to show that it has room"
 }
