@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -32,12 +33,19 @@ type Command struct {
 	Check     bool     `help:"Check the settings, and exit."`
 }
 
+// ballastSize is memory that the proxy holds and never touches. The garbage collector runs each time the heap has doubled,
+// which for a proxy that keeps so little would otherwise be after every few hundred requests.
+const ballastSize = 16 << 20
+
 // Execute runs the proxy until ctx ends, and returns the exit code.
 func (c *Command) Execute(ctx context.Context, streams cli.Streams) int {
 	logger := log.New(streams.Err, "sluice: ", 0)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
+
+	ballast := make([]byte, ballastSize)
+	defer runtime.KeepAlive(ballast)
 
 	if err := c.run(ctx, hangups, logger); err != nil {
 		logEachLine(logger, err)

@@ -12,7 +12,7 @@
 //
 //  1. The guard turns away whatever could misuse the proxy's credentials (guard.go).
 //  2. The path selects one of the proxy's own pages (pages.go) or an upstream (proxy.go).
-//  3. The Sluice-* headers become job options (options.go), and the body is read into memory if it fits (body.go).
+//  3. The Sluice-* headers become job options (options.go), and the body is read into memory if it fits (body.go, buffer.go).
 //  4. An [httputil.ReverseProxy] passes the request to the upstream's transport, where it waits (forward.go). If a reload
 //     replaces that transport meanwhile, this step is repeated in the next generation.
 //  5. The response is copied to the client, with its links turned to the proxy (links.go). If there is no response, the

@@ -1,13 +1,13 @@
 package proxy
 
 import (
+	"io"
 	"log"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
@@ -15,10 +15,6 @@ import (
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
 )
-
-// flushInterval is how long a part of a response of known length may wait in the proxy for more. Events and other
-// responses of unknown length do not wait at all.
-const flushInterval = 10 * time.Millisecond
 
 // clientRequest is a request that the proxy has accepted.
 type clientRequest struct {
@@ -33,24 +29,24 @@ type forwarding struct {
 	*clientRequest
 	config   *config.Config
 	upstream *upstreams.Upstream
+	client   http.ResponseWriter
 
 	err error // why there is no response
 }
 
-// run waits for the request's turn, sends it, and copies the response to w. If there is none, it writes nothing and
+// run waits for the request's turn, sends it, and copies the response to the client. If there is none, it writes nothing and
 // returns the reason.
-func (f *forwarding) run(w http.ResponseWriter, errorLog *log.Logger) error {
-	w.Header()["Content-Type"] = nil // or net/http would guess one for a response that has none
+func (f *forwarding) run(errorLog *log.Logger) error {
+	f.client.Header()["Content-Type"] = nil // or net/http would guess one for a response that has none
 	reverseProxy := httputil.ReverseProxy{
 		Rewrite:        f.rewrite,
 		Transport:      f.upstream.Transport,
 		ModifyResponse: f.amendResponse,
 		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { f.err = err },
-		FlushInterval:  flushInterval,
-		BufferPool:     copyBuffers{},
+		BufferPool:     chunkPool{},
 		ErrorLog:       errorLog,
 	}
-	reverseProxy.ServeHTTP(w, f.in)
+	reverseProxy.ServeHTTP(f.client, f.in)
 	return f.err
 }
 
@@ -105,15 +101,24 @@ func (f *forwarding) amendResponse(resp *http.Response) error {
 		// A browser is asking. A page from the upstream would have the proxy's origin, so its scripts would pass the guard.
 		resp.Header.Add("Content-Security-Policy", "sandbox")
 	}
+	if resp.ContentLength > 0 { // a ReverseProxy flushes the others by itself
+		resp.Body = &flushingBody{ReadCloser: resp.Body, client: f.client}
+	}
 	return nil
 }
 
-// copyBuffers spares each response a buffer of its own to be copied through.
-type copyBuffers struct{}
+// flushingBody is a response's body that sends the client each part before it waits for the next. Most bodies come in one
+// part, and then go out with their headers in one write. A ReverseProxy's FlushInterval would cost each a timer.
+type flushingBody struct {
+	io.ReadCloser
+	client http.ResponseWriter
+	begun  bool
+}
 
-type copyBuffer [leastProgress]byte
-
-var spareCopyBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
-
-func (copyBuffers) Get() []byte       { return spareCopyBuffers.Get().(*copyBuffer)[:] }
-func (copyBuffers) Put(buffer []byte) { spareCopyBuffers.Put((*copyBuffer)(buffer)) }
+func (b *flushingBody) Read(p []byte) (int, error) {
+	if b.begun {
+		_ = http.NewResponseController(b.client).Flush() // if the client has gone, the next write says so
+	}
+	b.begun = true
+	return b.ReadCloser.Read(p)
+}

@@ -106,7 +106,8 @@ func TestABodyIsSentAgainIfItFits(t *testing.T) {
 		"the most":             {most, false, 2},
 		"one more":             {most + 1, false, 1},
 		"empty, chunked":       {0, true, 2},
-		"one buffer, chunked":  {firstBuffer, true, 2},
+		"one chunk":            {chunkSize, false, 2},
+		"one chunk, chunked":   {chunkSize, true, 2},
 		"the most, chunked":    {most, true, 2},
 		"far too big, chunked": {3 * most, true, 1},
 	} {
@@ -180,8 +181,7 @@ func TestResponsesPassAsTheyCome(t *testing.T) {
 				for lines := bufio.NewScanner(resp.Body); lines.Scan(); {
 					hours = append(hours, r.now().Hours())
 				}
-				assert.InDeltaSlice(t, []float64{0, 1, 2}, hours, flushInterval.Hours()*1.1)
-				assert.Len(t, hours, 3)
+				assert.Equal(t, []float64{0, 1, 2}, hours)
 				time.Sleep(time.Hour)
 			})
 		})

@@ -134,8 +134,8 @@ func (p *proxy) forward(w http.ResponseWriter, request *clientRequest) *answer {
 		if upstream == nil {
 			return g.noSuchUpstream()
 		}
-		f := forwarding{clientRequest: request, config: g.config, upstream: upstream}
-		err := f.run(w, p.log)
+		f := forwarding{clientRequest: request, config: g.config, upstream: upstream, client: w}
+		err := f.run(p.log)
 		switch {
 		case err == nil:
 			return nil
