@@ -208,3 +208,30 @@ func restoredUse(s scheduler.TargetStats) (used []int64) {
 	}
 	return used
 }
+
+func TestALongRollingWindowIsSavedInBoundedSpace(t *testing.T) {
+	const count, gap = 50_000, time.Second
+	daily := quota.Limit{Count: count, Per: 24 * time.Hour}
+	var state []byte
+	onRig(t, func(t *testing.T, r *rig) {
+		api := r.Endpoint("api", policy.NewWindows(daily))
+		for range count {
+			_, err := scheduler.Do(r.ctx, api, returnsOne)
+			require.NoError(t, err)
+			time.Sleep(gap)
+		}
+		state = savedBy(r)
+		assert.Less(t, len(state), 150_000)
+	})
+	onRig(t, func(t *testing.T, r *rig) {
+		r.at(count * gap)
+		require.NoError(t, r.Restore(bytes.NewReader(state)))
+		r.submitN(count, r.Endpoint("api", policy.NewWindows(daily)), "job", 0)
+		r.drain()
+		require.Len(t, r.started(), count)
+		for i, start := range r.started() {
+			late := start - (daily.Per + time.Duration(i)*gap)
+			require.True(t, late >= 0 && late < 9*time.Second, "job %d is %v late", i, late)
+		}
+	})
+}

@@ -128,11 +128,33 @@ func (s spend) amount() int64         { return s[1] }
 
 // NewCounter returns a counter of spends, saved at now.
 func NewCounter(shape Shape, now quota.Instant, spends []quota.Spend) Counter {
+	if shape.Kind == Rolling && len(spends) > mostExactSpends {
+		spends = mergeWithin(shape.Per/mostExactSpends+1, spends)
+	}
 	c := Counter{Shape: shape, Spends: make([]spend, len(spends))}
 	for i, s := range spends {
 		c.Spends[i] = spend{int64(s.At.Sub(now)), s.N}
 	}
 	return c
+}
+
+// mostExactSpends bounds what is saved of one rolling window. A million spends would take seconds and hundreds of
+// megabytes to save, and a program may save often.
+const mostExactSpends = 10_000
+
+// mergeWithin cuts time into spans of some length, and joins the spends of each. They take the time of the last, so
+// none comes back too soon. The spans are the same in every save, so a spend is not put off again by each restart.
+func mergeWithin(length time.Duration, spends []quota.Spend) (merged []quota.Spend) {
+	spanOf := func(s quota.Spend) time.Duration { return s.At.Sub(0) / length }
+	for _, s := range spends {
+		last := len(merged) - 1
+		if last >= 0 && spanOf(merged[last]) == spanOf(s) {
+			merged[last] = quota.Spend{At: s.At, N: merged[last].N + s.N}
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
 }
 
 // validate checks everything that restoring relies on, so that restoring cannot fail halfway.
