@@ -230,7 +230,7 @@ func (j *job) retireLocked(err error) {
 	}
 	j.publishLocked(err)
 	if j.atTenant() {
-		j.unpinTenantLocked()
+		j.leaveTenantLocked()
 	}
 	j.siteLocked().unpinLocked()
 }

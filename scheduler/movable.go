@@ -182,7 +182,7 @@ func (j *job) moveRunningLocked(to *node) {
 func (j *job) repinLocked(to *node) {
 	j.moveToSiteLocked(to)
 	if j.atTenant() {
-		j.unpinTenantLocked()
+		j.leaveTenantLocked()
 	}
 	j.node = to
 	if j.options.hasTenant {

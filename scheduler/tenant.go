@@ -1,11 +1,12 @@
 package scheduler
 
 // Tenant says whose job it is. The tenants of one target share whatever its jobs wait for, in proportion to their
-// [Weight], be the target an endpoint, a key, a [Pool] or a [Movable]. Any name will do, even "", and the jobs that
+// [Weight]. The target may be an endpoint, a key, a [Pool] or a [Movable]. Any name will do, even "", and the jobs that
 // have no Tenant count together as one more. A tenant has no policies: its jobs are charged and paused as any others are.
 //
-// Against its siblings, each target above has the weights of the tenants that wait below it, added up. So tenants at
-// different targets share a limit above them by weight too, and one that waits at two targets counts at each.
+// Tenants at different targets share a limit above them by weight too, because a target's weight is the sum of those of
+// its waiting tenants. An endpoint with tenants of weights 3 and 1 thus gets twice as much as one with a tenant of weight 2.
+// A tenant that waits at two targets counts at each.
 //
 // Once a window has run out, part of the next is kept for each tenant that is still active, so that one with few jobs
 // at a time gets its share too. What it leaves unused goes to the others before the window ends.
@@ -27,7 +28,8 @@ func (j *job) targetLocked() *node {
 	return j.node
 }
 
-// joinTenantLocked takes a job that is pinned at its target to its tenant's key. The target stays its site.
+// joinTenantLocked makes a job wait at its tenant's key, below its target, where it is still charged (see siteLocked). It pins
+// the key and its set, so that they are not dropped as idle. The target must be pinned already.
 func (j *job) joinTenantLocked() {
 	o := j.options
 	o.site = j.node
@@ -37,8 +39,8 @@ func (j *job) joinTenantLocked() {
 	j.node.parent.pins++
 }
 
-// unpinTenantLocked takes back the pins of joinTenantLocked. The set is dropped with its last key.
-func (j *job) unpinTenantLocked() {
+// leaveTenantLocked takes back the pins of joinTenantLocked. The set is dropped with its last key.
+func (j *job) leaveTenantLocked() {
 	j.node.parent.pins--
 	j.node.pins--
 	if j.node.pins == 0 {
@@ -46,8 +48,8 @@ func (j *job) unpinTenantLocked() {
 	}
 }
 
-// tenantPath yields the key of the job's tenant and the set of that key, or nothing if it has no tenant. These count
-// the job, besides the nodes on the path from its site.
+// tenantPath yields the key of the job's tenant and the set of that key, or nothing if it has no tenant. Their
+// statistics count the job, as do those of the nodes from its site up.
 func (j *job) tenantPath(yield func(*node) bool) {
 	if j.atTenant() && yield(j.node) {
 		yield(j.node.parent)

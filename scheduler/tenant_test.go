@@ -330,3 +330,27 @@ func TestRationsDoNotLetALowerPriorityOvertake(t *testing.T) {
 		assert.Equal(t, together(2, rationed[299]), low)
 	})
 }
+
+func TestLowerPriorityDoesNotWaitForARationedJobThatHasLeft(t *testing.T) {
+	onEachTarget(t, sixHundredAMinute, func(t *testing.T, r *rig, to scheduler.Target) {
+		urgent := func(name string, weight float64) []scheduler.JobOption {
+			return append(as(name, weight), scheduler.Priority(1))
+		}
+		r.submitN(600, to, "first", 0, urgent("free", 1)...)
+		r.at(0)
+		r.submitN(300, to, "refused", time.Hour, urgent("paid", 9)...)
+		r.at(0)
+		ctx, leave := context.WithCancel(r.ctx)
+		for range 200 {
+			scheduler.Submit(ctx, to, func(context.Context) (int, error) { return 0, nil }, urgent("free", 1)...)
+		}
+		r.submit(to, "low", 0)
+
+		const leavesAt = time.Minute + 100*time.Millisecond
+		r.at(leavesAt)
+		require.Empty(t, r.started("low"), "the test must meet a ration")
+		leave()
+		r.at(2 * time.Minute)
+		assert.Equal(t, together(1, leavesAt), r.started("low"))
+	})
+}

@@ -10,7 +10,7 @@ import (
 // Window is a limit whose capacity comes back all at once, as it stood when it was last read.
 type Window struct {
 	stageRoom
-	resetAt quota.Instant // as of when it ran out
+	resetAt quota.Instant // the reset that was due when the window ran out
 
 	// seenLength stands in for a length that the server does not state. It is the longest wait for a reset so far.
 	seenLength time.Duration
@@ -21,11 +21,15 @@ func (r *Refusal) SpentWindow(now quota.Instant) (w Window, found bool) {
 	if r.At == quota.Forever {
 		return w, false
 	}
-	least := mostKeptBack
+	// A policy does not say which of its limits has refused, so it is taken to be the fullest. One with more free than a
+	// Tracker would keep back cannot be the cause.
+	leastFree := mostKeptBack
 	for room := range r.Stage.Rooms(now) {
-		mayHaveRefused := room.meter == r.Meter || r.Paused && room.meter.Kind.Tracks
-		if mayHaveRefused && room.Window && room.partFree() <= least {
-			w, least = Window{stageRoom{room, r.Stage}, now.Add(room.Left), room.Left}, room.partFree()
+		mayHaveCausedPause := r.Paused && room.meter.Kind.Tracks // a pause follows the server's refusal, and a Tracker has its counts
+		mayBeCause := room.meter == r.Meter || mayHaveCausedPause
+		if mayBeCause && room.Window && room.partFree() <= leastFree {
+			leastFree = room.partFree()
+			w = Window{stageRoom: stageRoom{room, r.Stage}, resetAt: now.Add(room.Left), seenLength: room.Left}
 		}
 	}
 	return w, w.Length() > 0 && w.Capacity > 0
@@ -44,8 +48,8 @@ func (w *Window) Reread(now quota.Instant) (found bool) {
 	return found
 }
 
-// Succeed has w keep what was known of an earlier reading, which may be nil, if that was of the same limit.
-func (w *Window) Succeed(earlier *Window) {
+// InheritLength has w keep what an earlier reading, which may be nil, had learned of the length, if that was of the same limit.
+func (w *Window) InheritLength(earlier *Window) {
 	if earlier == nil || !w.isSameLimit(earlier.Room) {
 		return
 	}
@@ -59,5 +63,9 @@ func (w *Window) Succeed(earlier *Window) {
 
 // IsUnderused reports whether a server has counted so little that some of its quota would be left at the reset.
 func (w *Window) IsUnderused() bool {
-	return w.reported && w.Left > 0 && w.partFree() > w.Left.Seconds()/w.Length().Seconds()
+	if !w.reported || w.Left <= 0 {
+		return false
+	}
+	partOfTimeLeft := w.Left.Seconds() / w.Length().Seconds()
+	return w.partFree() > partOfTimeLeft
 }

@@ -12,7 +12,7 @@ func (t *Tree[J]) block(j J, now quota.Instant) {
 	hold := &t.denial.Hold
 	from := targetOf(j)
 	if from != j.Node() && hold.Stage == &j.Node().Stage {
-		t.blockTenant(j, now, hold.At)
+		t.blockTenant(j, hold.At)
 		return
 	}
 	pending := hold.Answer == quota.Pending
@@ -153,6 +153,9 @@ func (t *Tree[J]) unblock(q *queue[J]) {
 	q.hearsArrivals = false
 	t.alarms.Clear(q)
 	t.mayGoUnasked(q)
+	if t.rationings.Len() > 0 {
+		t.releaseLowerRanks(q)
+	}
 }
 
 // mayGoUnasked notes a queue that is not blocked, but may still have a place in a policy's line.

@@ -166,3 +166,10 @@ func (t *Tree[J]) Corrected(j J, before, after []quota.Cost) {
 	}
 	t.updateOffers(lowest, false)
 }
+
+// costIn returns what a job with some costs counts for in a unit.
+func costIn(costs []quota.Cost, unit string) float64 {
+	claim := quota.Claim{Costs: costs}
+	cost, _ := claim.CostIn(unit)
+	return float64(cost)
+}

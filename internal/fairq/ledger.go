@@ -44,8 +44,8 @@ type contest[J Job[J]] struct {
 	offers list.Heap[*contender[J]] // by tag, and then by turn
 	index  list.Index
 
-	weight    float64 // of all the offers together
-	ofTenants int     // how many of them have the weight of tenants
+	weight      float64 // of all the offers together
+	tenantCount int     // how many of them have the weight of tenants
 }
 
 // Index implements [list.Element].
@@ -55,7 +55,7 @@ func (c *contest[J]) Index() *list.Index { return &c.index }
 func (c *contest[J]) count(offer costAndWeight, sign int) {
 	c.weight += float64(sign) * offer.weight
 	if offer.ofTenants {
-		c.ofTenants += sign
+		c.tenantCount += sign
 	}
 }
 

@@ -16,7 +16,8 @@ func sharesPool[J Job[J]](n *Node[J], j J) bool {
 	return isPooled(options) && options.OfTenant && (n == j.Node().parent || n == targetOf(j))
 }
 
-// noteTenant is called when a job that has options is about to be queued.
+// noteTenant readies the tree for a job that is about to be queued, if it has a tenant. It turns ledgers on, and shows the
+// target's queue which of its children holds the tenants. The job must have options.
 func (t *Tree[J]) noteTenant(j J) {
 	if !j.Options().OfTenant {
 		return
@@ -48,10 +49,11 @@ func (q *queue[J]) tenantsWeight() float64 {
 	}
 	if l := q.node.ledger; l != nil {
 		first := l.first()
-		if first == nil || first.contest.ofTenants == 0 {
+		if first == nil || first.contest.tenantCount == 0 {
 			return 0
 		}
-		return max(first.contest.weight, first.weight) // a vast weight that has left may have rounded the others away
+		// The sum is a float that weights are added to and taken from, so rounding can leave it too small.
+		return max(first.contest.weight, first.weight)
 	}
 	// With no ledger, a tenant has no sibling to compete with.
 	var none J

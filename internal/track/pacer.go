@@ -92,9 +92,10 @@ func (p *pacer) usage(now quota.Instant) quota.Usage {
 		usage.Left = p.accepted.timeOfLast(usage.Used).Add(period).Sub(now)
 		usage.UntilEmpty = p.accepted.timeOfLast(1).Add(period).Sub(now)
 	}
-	if p.blockage.active {
+	if p.blockage.active { // nothing leaves before the next probe, so the window shows as full until then
 		usage.Used = size
 		usage.Left = max(p.blockage.probeDue.Sub(now), 0)
+		usage.UntilEmpty = max(usage.UntilEmpty, usage.Left)
 	}
 	return usage
 }
