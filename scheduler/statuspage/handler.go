@@ -25,8 +25,10 @@ var (
 	style  = strings.ReplaceAll(styleFile, "\r", "")
 	script = strings.ReplaceAll(scriptFile, "\r", "")
 
+	page = strings.NewReplacer("/*style*/", style, "/*script*/", script).Replace(markup)
+
 	// The page has its first status between these two halves, so it is complete as soon as it loads.
-	pageStart, pageEnd, _ = strings.Cut(strings.NewReplacer("/*style*/", style, "/*script*/", script).Replace(markup), "/*status*/")
+	pageStart, pageEnd, _ = strings.Cut(page, "/*status*/")
 
 	// securityPolicy lets the page run its own script and fetch its own JSON, and nothing else.
 	securityPolicy = "default-src 'none'; script-src " + hashSource(script) + "; style-src " + hashSource(style) +

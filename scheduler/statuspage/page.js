@@ -4,7 +4,7 @@
 
 const refreshMs = 1000;
 const timeoutMs = 5000;
-const lowPart = 0.8; // a quota turns amber when this much is used
+const amberPart = 0.8; // a quota turns amber when this much of it is used
 const separator = " › ";
 
 const byId = (id) => document.getElementById(id);
@@ -82,7 +82,7 @@ function showOverview(status) {
 function showHistory({ history }) {
   const counts = ["started", "refused"];
   const highest = Math.max(...history.flatMap((interval) => counts.map((count) => interval[count])));
-  const describe = (amountOf) => counts.map((count) => `${number(amountOf(count))} ${count}`);
+  const describe = (totalOf) => counts.map((count) => `${number(totalOf(count))} ${count}`);
 
   fill("chart", history.map((interval) => {
     const bars = counts.filter((count) => interval[count] > 0).map((count) => {
@@ -133,25 +133,42 @@ function titleOf({ kind, name, size, window_seconds: seconds }) {
   return seconds < 1 ? `about ${roughly(size / seconds)} a second` : `about ${number(size)} in ${roughly(seconds)}s`;
 }
 
+// partUsed returns how full a quota's bar is, from 0 to 1. It is 0 if the quota's size or use is not known.
+function partUsed(quota) {
+  if (kinds[quota.kind].isPause || quota.left === 0) {
+    return 1;
+  }
+  return quota.size && quota.used ? Math.min(quota.used / quota.size, 1) : 0;
+}
+
+// moodOf returns the class that gives a quota's bar its colour.
+function moodOf(quota) {
+  if (kinds[quota.kind].isPause) {
+    return "paused";
+  }
+  if (partUsed(quota) === 1) {
+    return "spent";
+  }
+  return partUsed(quota) >= amberPart ? "low" : "";
+}
+
 function quotaBar(quota, status) {
   const kind = kinds[quota.kind];
-  const used = kind.isPause || quota.left === 0 ? 1 : Math.min(quota.used / quota.size, 1) || 0;
-  const mood = kind.isPause ? "paused" : used === 1 ? "spent" : used >= lowPart ? "low" : "";
   const amount = amountOf(quota, status);
   const reset = quota.resets && !kind.isPause ? `${kind.reset} ${timeUntil(quota.resets, status)}` : "";
 
-  const percent = Math.round(100 * used);
+  const percent = Math.round(100 * partUsed(quota));
   const level = element("div", "");
   level.style.width = `${percent}%`;
   const meter = { role: "meter", "aria-label": quota.name, "aria-valuenow": percent, "aria-valuetext": amount };
-  return element("div", `quota ${mood}`,
+  return element("div", `quota ${moodOf(quota)}`,
     element("div", "pair", element("bdi", "", titleOf(quota)), element("span", "amount", amount)),
     withAttributes(element("div", "bar", level), meter),
     element("div", "pair note", element("span", "", kind.caption), element("span", "", reset)));
 }
 
 function quotaCard(where) {
-  const [title, , ...rest] = placeName(where);
+  const [title, , ...rest] = placeName(where); // the separator after the first word is left out
   return element("div", "card", element("h3", "", title, " ", element("span", "", ...rest)));
 }
 
@@ -223,17 +240,24 @@ function showContact(text, isLost) {
 const source = new URL(location.origin + location.pathname + location.search);
 source.searchParams.set("format", "json");
 
-async function refresh() {
+// fetchStatus returns the status, or null if the server gives none.
+async function fetchStatus() {
   try {
     const response = await fetch(source, { cache: "no-store", signal: AbortSignal.timeout(timeoutMs) });
-    if (!response.ok) {
-      throw new Error(response.statusText);
-    }
-    show(await response.json());
+    return response.ok ? await response.json() : null;
   } catch {
+    return null;
+  }
+}
+
+async function refresh() {
+  const status = await fetchStatus();
+  setTimeout(refresh, refreshMs);
+  if (status) {
+    show(status);
+  } else {
     showContact(`Lost contact. These figures are from ${lastContact.toLocaleTimeString()}. Trying again…`, true);
   }
-  setTimeout(refresh, refreshMs);
 }
 
 show(JSON.parse(byId("first-status").textContent));

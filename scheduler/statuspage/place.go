@@ -9,7 +9,17 @@ import (
 )
 
 // This file puts a path in the scheduler's tree into a user's words. Most of it is about the levels that
-// httpsched makes, which its targets.go describes.
+// httpsched makes, which its targets.go describes. Their names are fixed, since saved state has them too. For example:
+//
+//	api/(tenants)/acme                          api › tenant acme
+//	api/http/1/host/HOST #HASH                  api › HOST › credential TAG
+//	api/http/1/host/HOST/bucket/"search"        api › HOST › search
+//	api/http/2/route/GET /items                 api › client 2 › GET /items
+//	api/http/1/pool/HOST/queue/KEY              api › HOST › any credential
+//	api/http/1/pool/HOST/credentials            api › HOST
+//	api/http/1/LIMIT/HASH                       api › LIMIT › account TAG
+//
+// The last is a second place at which httpsched attaches a vendor's limit, so that saved state can find it.
 
 // level is the part that a target plays.
 type level int
@@ -25,7 +35,7 @@ const (
 	tenantLevel
 )
 
-// location is a target in a user's words.
+// location is a target in a user's words. A [Place] is its exported form, with the words joined.
 type location struct {
 	endpoint string
 	words    []string // from the widest to the narrowest
@@ -112,8 +122,8 @@ func (lr *locator) inClient(client location, path []string) location {
 		case name == "host":
 			account = client.with(accountLevel, lr.accountWords(key)...)
 			at = account
-		case name == "pool" && slices.Contains(path[2:], "credentials"):
-			return client.with(plumbingLevel, lr.name(key)) // where the pool's faults are
+		case name == "pool" && slices.Contains(path[2:], "credentials"): // the endpoint that has the pool's faults
+			return client.with(plumbingLevel, lr.name(key))
 		case name == "pool":
 			at = client.with(accountLevel, lr.name(key), "any credential")
 		case name == "bucket":
@@ -126,7 +136,7 @@ func (lr *locator) inClient(client location, path []string) location {
 			at = at.with(plumbingLevel)
 		case name == tenantsName:
 			at = client.with(tenantLevel, "tenant "+lr.name(key))
-		case len(path) == 2:
+		case len(path) == 2: // any other pair directly below the client is a vendor's limit and an account's hash
 			at = client.with(savedLevel, lr.name(name), "account "+tag(key))
 		default:
 			at = at.with(userLevel, lr.name(name), lr.name(key))

@@ -19,15 +19,15 @@ import (
 // Of such views, the one with the least left is kept, since that is the one that holds jobs.
 type quotaList struct {
 	now      time.Time
-	bars     []*bar
-	byPolicy map[policyPart]*bar
-	byPlace  map[Place][]*bar
+	views    []*quotaView
+	byPolicy map[policyPart]*quotaView
+	byPlace  map[Place][]*quotaView
 
 	stated map[string]bool // the text of every limit that a Tracker has been given
 }
 
-// bar is a quota and the targets at which it has been seen.
-type bar struct {
+// quotaView is one view of a quota, and the targets at which it has been seen.
+type quotaView struct {
 	Quota
 	period time.Duration // of its window, or 0 if that is not known
 	seenAt []location
@@ -40,36 +40,36 @@ type policyPart struct {
 }
 
 func newQuotaList(now time.Time) quotaList {
-	return quotaList{now: now, byPolicy: map[policyPart]*bar{}, byPlace: map[Place][]*bar{}, stated: map[string]bool{}}
+	return quotaList{now: now, byPolicy: map[policyPart]*quotaView{}, byPlace: map[Place][]*quotaView{}, stated: map[string]bool{}}
 }
 
 // addTarget adds the pauses and the policies of one target.
 func (l *quotaList) addTarget(t *scheduler.TargetStats, at location) {
 	if t.Paused {
-		l.addAt(at, &bar{Quota: Quota{Kind: kindManualPause, Name: "paused"}})
+		l.addAt(at, &quotaView{Quota: Quota{Kind: kindManualPause, Name: "paused"}})
 	}
 	pauseEnds := t.PausedUntil
 	if t.Hold != nil && t.Hold.Policy == "saved pause" && at.level == accountLevel {
 		pauseEnds = later(pauseEnds, t.Hold.Until)
 	}
 	if !pauseEnds.IsZero() {
-		l.addAt(at, &bar{Quota: Quota{Kind: kindPause, Name: "paused", Resets: pauseEnds}})
+		l.addAt(at, &quotaView{Quota: Quota{Kind: kindPause, Name: "paused", Resets: pauseEnds}})
 	}
 	for i, state := range t.Policies {
-		for _, b := range l.barsOf(&state, at) {
-			l.addOfPolicy(t.PolicyIDs[i], at, b)
+		for _, v := range l.viewsOf(&state, at) {
+			l.addOfPolicy(t.PolicyIDs[i], at, v)
 		}
 	}
 }
 
-// barsOf returns the quotas of one policy.
-func (l *quotaList) barsOf(state *quota.State, at location) (bars []*bar) {
+// viewsOf returns the quotas of one policy.
+func (l *quotaList) viewsOf(state *quota.State, at location) (views []*quotaView) {
 	for _, usage := range state.Usage {
 		if state.Policy == "tracker" && usage.Limit.Count > 0 {
 			l.stated[usage.Limit.String()] = true
 		}
 		if !isPlumbing(state, usage, at) {
-			bars = append(bars, &bar{Quota: fromUsage(state, usage, l.now), period: usage.Limit.Per})
+			views = append(views, &quotaView{Quota: fromUsage(state, usage, l.now), period: usage.Limit.Per})
 		}
 	}
 	for _, reading := range state.Readings {
@@ -79,16 +79,16 @@ func (l *quotaList) barsOf(state *quota.State, at location) (bars []*bar) {
 			q.Name += " (" + nameText(reading.Name) + ")"
 		}
 		if q.Size != nil || q.Used != nil || q.Left != nil {
-			bars = append(bars, &bar{Quota: q, period: reading.Window})
+			views = append(views, &quotaView{Quota: q, period: reading.Window})
 		}
 	}
 	if state.Pace.Capacity > 0 {
 		q := fromUsage(state, state.Pace, l.now)
 		// The name leaves out the figures, since they keep changing and it is also a label of metrics.
 		q.Kind, q.Name, q.Unit = kindPace, quota.Requests, quota.Requests
-		bars = append(bars, &bar{Quota: q, period: state.Pace.Limit.Per})
+		views = append(views, &quotaView{Quota: q, period: state.Pace.Limit.Per})
 	}
-	return bars
+	return views
 }
 
 // isPlumbing reports whether a usage would only distract the user.
@@ -98,82 +98,83 @@ func isPlumbing(state *quota.State, usage quota.Usage, at location) bool {
 		return true
 	case at.level == bucketLevel:
 		return true // a bucket has a copy of its account's limits, and counts only its own part of their use
-	case state.Policy == "unanswered":
+	case state.Policy == "unanswered": // the client's own caps are too high to matter until they are reached
 		return at.level != vendorLevel && usage.Used < usage.Capacity
 	}
 	return false
 }
 
-func (l *quotaList) addOfPolicy(id int, at location, b *bar) {
-	part := policyPart{id, b.Kind, b.Name}
+func (l *quotaList) addOfPolicy(id int, at location, v *quotaView) {
+	part := policyPart{id, v.Kind, v.Name}
 	if known := l.byPolicy[part]; known != nil {
 		known.seenAt = append(known.seenAt, at)
 		return
 	}
-	l.byPolicy[part] = l.addAt(at, b)
+	l.byPolicy[part] = l.addAt(at, v)
 }
 
-// addAt adds b, or merges it into another view of its quota at the same place. It returns the one kept.
-func (l *quotaList) addAt(at location, b *bar) *bar {
+// addAt adds v, or merges it into another view of its quota at the same place. It returns the one kept.
+func (l *quotaList) addAt(at location, v *quotaView) *quotaView {
 	place := at.place()
-	if i := slices.IndexFunc(l.byPlace[place], b.isViewOf); i >= 0 {
+	if i := slices.IndexFunc(l.byPlace[place], v.isViewOf); i >= 0 {
 		known := l.byPlace[place][i]
-		known.merge(b)
+		known.merge(v)
 		return known
 	}
-	b.seenAt = []location{at}
-	l.byPlace[place] = append(l.byPlace[place], b)
-	l.bars = append(l.bars, b)
-	return b
+	v.seenAt = []location{at}
+	l.byPlace[place] = append(l.byPlace[place], v)
+	l.views = append(l.views, v)
+	return v
 }
 
-func (b *bar) isViewOf(known *bar) bool {
-	sameSize := b.Size != nil && known.Size != nil && *b.Size == *known.Size
+// isViewOf reports whether v and a view at the same place show one quota.
+func (v *quotaView) isViewOf(known *quotaView) bool {
+	sameSize := v.Size != nil && known.Size != nil && *v.Size == *known.Size
 	switch {
-	case b.Unit != known.Unit:
+	case v.Unit != known.Unit:
 		return false
-	case b.Kind == kindServerQuota && known.Kind == kindLimit:
-		return sameSize && (b.period == 0 || b.period == known.period)
-	case b.Kind == kindConcurrency && !sameSize:
+	case v.Kind == kindServerQuota && known.Kind == kindLimit:
+		return sameSize && (v.period == 0 || v.period == known.period)
+	case v.Kind == kindConcurrency && !sameSize:
 		return false
 	}
-	return b.Kind == known.Kind && b.Name == known.Name
+	return v.Kind == known.Kind && v.Name == known.Name
 }
 
 // merge takes the counts of another view, if that has less left or has it for longer.
-func (b *bar) merge(view *bar) {
-	order := cmp.Or(cmp.Compare(view.fullness(), b.fullness()), view.Resets.Compare(b.Resets))
+func (v *quotaView) merge(view *quotaView) {
+	order := cmp.Or(cmp.Compare(view.fullness(), v.fullness()), view.Resets.Compare(v.Resets))
 	if order > 0 {
-		b.Size, b.Used, b.Left, b.Resets = view.Size, view.Used, view.Left, view.Resets
-		b.period = cmp.Or(view.period, b.period)
+		v.Size, v.Used, v.Left, v.Resets = view.Size, view.Used, view.Left, view.Resets
+		v.period = cmp.Or(view.period, v.period)
 	}
 }
 
 // fullness is the part of a quota that is used. It is 1 for a pause, and 0 if it is not known.
-func (b *bar) fullness() float64 {
+func (v *quotaView) fullness() float64 {
 	switch {
-	case b.Kind == kindPause, b.Kind == kindManualPause, b.Left != nil && *b.Left == 0:
+	case v.Kind == kindPause, v.Kind == kindManualPause, v.Left != nil && *v.Left == 0:
 		return 1
-	case b.Size == nil || b.Used == nil:
+	case v.Size == nil || v.Used == nil:
 		return 0
 	}
-	return float64(*b.Used) / float64(max(*b.Size, 1))
+	return float64(*v.Used) / float64(max(*v.Size, 1))
 }
 
 // fullest returns at most n quotas, in order of place.
 func (l *quotaList) fullest(n int) []Quota {
-	bars := l.bars
-	if len(bars) > n {
-		slices.SortStableFunc(bars, func(a, b *bar) int { return cmp.Compare(b.fullness(), a.fullness()) })
-		bars = bars[:n]
+	views := l.views
+	if len(views) > n {
+		slices.SortStableFunc(views, func(a, v *quotaView) int { return cmp.Compare(v.fullness(), a.fullness()) })
+		views = views[:n]
 	}
-	quotas := make([]Quota, len(bars))
-	for i, b := range bars {
-		quotas[i] = b.Quota
-		quotas[i].WindowSeconds = b.period.Seconds()
-		quotas[i].Place = sharedPlace(b.seenAt)
+	quotas := make([]Quota, len(views))
+	for i, v := range views {
+		quotas[i] = v.Quota
+		quotas[i].WindowSeconds = v.period.Seconds()
+		quotas[i].Place = sharedPlace(v.seenAt)
 	}
-	slices.SortStableFunc(quotas, func(a, b Quota) int { return comparePlaces(a.Place, b.Place) })
+	slices.SortStableFunc(quotas, func(a, v Quota) int { return comparePlaces(a.Place, v.Place) })
 	return quotas
 }
 

@@ -13,17 +13,17 @@ const (
 	// keysPerSet is how many of a set's busiest keys are read in full.
 	keysPerSet = 25
 
-	// A scheduler with more than manyKeys takes milliseconds to read. Its reading is reused for
+	// A scheduler with more than manyKeys takes milliseconds to read. Its snapshot is reused for
 	// reuseFactor times as long as it took, so that all readers together use about 5% of a core.
 	manyKeys    = 10_000
 	reuseFactor = 20
 )
 
-// readings maps a weak pointer to a scheduler to its *reading. An entry goes when its scheduler does.
-var readings sync.Map
+// caches maps a weak pointer to a scheduler to its *statsCache. An entry goes when its scheduler does.
+var caches sync.Map
 
-// reading is the latest snapshot of a scheduler, if that was costly to take.
-type reading struct {
+// statsCache has the latest snapshot of a scheduler, if that was costly to take.
+type statsCache struct {
 	mu      sync.Mutex // is held while a snapshot is taken, so that readers who come together share it
 	stats   scheduler.Stats
 	expires time.Time
@@ -32,23 +32,23 @@ type reading struct {
 // recentStats returns a snapshot of s, which the caller must not change.
 func recentStats(s *scheduler.Scheduler) scheduler.Stats {
 	key := weak.Make(s)
-	entry, known := readings.LoadOrStore(key, new(reading))
+	entry, known := caches.LoadOrStore(key, new(statsCache))
 	if !known {
-		runtime.AddCleanup(s, readings.Delete, any(key))
+		runtime.AddCleanup(s, caches.Delete, any(key))
 	}
-	r := entry.(*reading)
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	cache := entry.(*statsCache)
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
 
 	began := time.Now()
-	if began.Before(r.expires) {
-		return r.stats
+	if began.Before(cache.expires) {
+		return cache.stats
 	}
 	stats := s.Stats(scheduler.MaxKeys(keysPerSet), scheduler.IncludeHistory())
-	r.stats = scheduler.Stats{}
+	cache.stats = scheduler.Stats{} // frees an expired snapshot, in case this one is not kept
 	if keysVisited(&stats.TargetStats) > manyKeys {
-		r.stats = stats
-		r.expires = time.Now().Add(reuseFactor * time.Since(began))
+		cache.stats = stats
+		cache.expires = time.Now().Add(reuseFactor * time.Since(began))
 	}
 	return stats
 }

@@ -9,24 +9,26 @@ import (
 // as a URL's password does, or by its look: it is long, and is not made of words. A short password that
 // stands alone cannot be told from a name.
 
-// secretPlaces match where secrets stand. The secret is the first group.
-var secretPlaces = []*regexp.Regexp{
+// secretPositions match where secrets stand. The secret is the first group, which is in capitals in the examples.
+var secretPositions = []*regexp.Regexp{
 	// A URL's user and password. Without a scheme, "user:alice@example.com" is taken for a label and an
 	// e-mail address, unless a port or a path follows, or the middle has more than lower-case letters.
-	regexp.MustCompile(`://([^\s/]*:\S*|[^\s/]+)@`),
-	regexp.MustCompile(`^([^\s:/@]*:[^\s/]\S*)@\S*[:/(]`),
-	regexp.MustCompile(`^([^\s:/@]*:[a-z.]*[^a-z.@/\s]\S*)@`),
+	regexp.MustCompile(`://([^\s/]*:\S*|[^\s/]+)@`),           // https://USER:PASSWORD@host
+	regexp.MustCompile(`^([^\s:/@]*:[^\s/]\S*)@\S*[:/(]`),     // USER:PASSWORD@host:5432
+	regexp.MustCompile(`^([^\s:/@]*:[a-z.]*[^a-z.@/\s]\S*)@`), // USER:PASSW0RD@host
 
 	// A query, and then a URL's fragment or a query without names.
-	regexp.MustCompile(`\?([^\s=]*=\S*)`),
-	regexp.MustCompile(`://[^\s?#]*[?#]([^\s\[]\S*)`),
+	regexp.MustCompile(`\?([^\s=]*=\S*)`),             // /path?NAME=VALUE
+	regexp.MustCompile(`://[^\s?#]*[?#]([^\s\[]\S*)`), // https://host/#FRAGMENT
 
 	// The HTTP client's hash of a credential.
-	regexp.MustCompile(` #([0-9a-f]{16})`),
+	regexp.MustCompile(` #([0-9a-f]{16})`), // host #HASH
 
-	// What follows a header's scheme, though not in "Basic Plan", or a name such as "password=".
-	regexp.MustCompile(`(?i)\bbearer\s+([^\s\[]\S*)`),
-	regexp.MustCompile(`\b(?i:basic|token|bot)\s+(\S+[A-Z0-9=]\S*)`),
+	// What follows a header's scheme, though not in "Basic Plan".
+	regexp.MustCompile(`(?i)\bbearer\s+([^\s\[]\S*)`),                // Bearer TOKEN
+	regexp.MustCompile(`\b(?i:basic|token|bot)\s+(\S+[A-Z0-9=]\S*)`), // Basic BASE64
+
+	// All that follows a telling name, as in "password=SECRET" or "api_key: SECRET".
 	regexp.MustCompile(`(?i)(?:(?:api|access|private)[-_]?key|\bkey|token|secret|passw(?:or)?d|pwd|signature|authorization)"?\s*[=:]\s*([^\s\[].*)`),
 }
 
@@ -68,8 +70,8 @@ const (
 
 // hideSecrets replaces each secret in text with its tag.
 func hideSecrets(text string) string {
-	for _, place := range secretPlaces {
-		text = hideGroups(place, text)
+	for _, position := range secretPositions {
+		text = hideGroups(position, text)
 	}
 	return tokenChars.ReplaceAllStringFunc(text, func(run string) string {
 		public := address.FindString(run)
@@ -84,10 +86,10 @@ func hideSecrets(text string) string {
 func hidden(secret string) string { return "[hidden " + tag(secret) + "]" }
 
 // hideGroups hides the first group of each match.
-func hideGroups(place *regexp.Regexp, text string) string {
+func hideGroups(position *regexp.Regexp, text string) string {
 	var result strings.Builder
 	done := 0
-	for _, match := range place.FindAllStringSubmatchIndex(text, -1) {
+	for _, match := range position.FindAllStringSubmatchIndex(text, -1) {
 		start, end := match[2], match[3]
 		result.WriteString(text[done:start] + hidden(text[start:end]))
 		done = end
@@ -95,8 +97,9 @@ func hideGroups(place *regexp.Regexp, text string) string {
 	return result.String() + text[done:]
 }
 
-// looksRandom reports whether text, without its plain words, is as long as a token and over half a
-// token's length of it is jumbled. Punctuation can cut a token into pieces too short to judge.
+// looksRandom reports whether text may hold a token. Two things must be so: what is left without its plain words is
+// as long as a token, and its jumbled pieces add up to over half of that. They need not add up to all of it, since
+// punctuation can cut a token into pieces that are too short to judge.
 func looksRandom(text string) bool {
 	if len(text) < shortestToken {
 		return false
@@ -125,6 +128,6 @@ func isJumbled(piece string) bool {
 		return true
 	}
 	count := len(segments.FindAllString(piece, -1))
-	manyCapitals := 3*len(capital.FindAllString(piece, -1)) > len(piece) // half of random letters are
+	manyCapitals := 3*len(capital.FindAllString(piece, -1)) > len(piece) // over a third; random text has about half, and a name far fewer
 	return count > 2 && (len(piece) < shortestWord*count || manyCapitals)
 }

@@ -62,7 +62,8 @@ func summarize(stats scheduler.Stats) Status {
 		History:   slices.Clone(stats.History), // the snapshot may be shared with other readers
 		Problems:  s.problems,
 	}
-	status.Partial = s.partial || len(s.quotas.bars) > maxQuotas
+	// This comes last, since busiest sets s.partial when it cuts a list.
+	status.Partial = s.partial || len(s.quotas.views) > maxQuotas
 	return status
 }
 

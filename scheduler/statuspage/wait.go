@@ -25,6 +25,14 @@ const (
 	causeOther = "other"
 )
 
+// Causes returns every value that [Queue].Cause can have, so that metrics can have a series for each at all times.
+func Causes() []string {
+	return []string{
+		kindLimit, kindServerQuota, kindPace, kindPause, kindConcurrency, kindManualPause,
+		causeShare, causeBatch, causePool, causeFault, causeOther,
+	}
+}
+
 // plainWaits has the holds that their policy's name is enough to explain.
 var plainWaits = map[string]struct{ cause, awaited string }{
 	"pause":          {kindPause, "the pause that followed a refusal"},
@@ -79,7 +87,7 @@ func (s *summary) awaitedOfServer(hold *scheduler.Hold) (cause, awaited string) 
 	target, _ := s.stats.Find(hold.Path...)
 	isSpent := func(r quota.Reading) bool {
 		q := fromReading(r, s.stats.Time)
-		return q.Left != nil && *q.Left <= int64(target.Running)
+		return q.Left != nil && *q.Left <= int64(target.Running) // the server has yet to count the running jobs
 	}
 	hasSpent := func(p quota.State) bool { return slices.ContainsFunc(p.Readings, isSpent) }
 	if hold.Limit.Count > 0 || slices.ContainsFunc(target.Policies, hasSpent) {
@@ -88,5 +96,5 @@ func (s *summary) awaitedOfServer(hold *scheduler.Hold) (cause, awaited string) 
 	if slices.ContainsFunc(target.Policies, func(p quota.State) bool { return p.Pace.Capacity > 0 }) {
 		return kindPace, "the pace learned from refusals"
 	}
-	return kindPace, "the server to show that it has room"
+	return kindPace, "the server to show that it is up and has room"
 }

@@ -50,9 +50,8 @@ var (
 	}
 )
 
-// causes has the values of statuspage.Queue.Cause. Each has a series at all times, so that a query can
-// average it.
-var causes = []string{"limit", "server_quota", "pace", "pause", "concurrency", "manual_pause", "share", "batch", "pool", "fault", "other"}
+// causes each have a series at all times, so that a query can average it.
+var causes = statuspage.Causes()
 
 // NewCollector returns a collector of whichever scheduler current returns at each scrape. That may be
 // nil. The counters start again from zero when the scheduler is replaced, as they would at a restart.
