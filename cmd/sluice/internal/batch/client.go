@@ -48,9 +48,9 @@ func (s *settings) boundsFor(method string) bounds {
 
 // client sends requests within their quotas.
 type client struct {
-	queue     *scheduler.Scheduler // where requests wait for their quota
-	transport *httpsched.Transport
-	http      *http.Client
+	quotaQueue *scheduler.Scheduler // where requests wait for their quota
+	transport  *httpsched.Transport
+	http       *http.Client
 }
 
 func newClient(s *settings) *client {
@@ -60,9 +60,9 @@ func newClient(s *settings) *client {
 	network.MaxIdleConns = s.mostUnderWay()
 	network.MaxIdleConnsPerHost = s.mostUnderWay()
 
-	c := &client{queue: scheduler.New()}
+	c := &client{quotaQueue: scheduler.New()}
 	c.transport = httpsched.NewTransport(
-		httpsched.WithScheduler(c.queue),
+		httpsched.WithScheduler(c.quotaQueue),
 		httpsched.WithLimits(s.limits...),
 		httpsched.WithPolicyPerKey(func(string) (policy.Policy, error) { return policy.NewGate(int64(s.Parallel), 0), nil }),
 		httpsched.WithMaxWait(longestWait),

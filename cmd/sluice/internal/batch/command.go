@@ -10,6 +10,9 @@
 //	exchange.go  records each attempt just before it leaves, and whether the server may have acted on it
 //	report.go    writes its result, and counts it
 //
+// A line waits twice. First it is in the run's line queue, as little more than its text, which bounds memory and lets the
+// hosts take turns. Once it is under way it has a goroutine, and its request waits in the client's quota queue.
+//
 // Packages input, journal and spending do the reading and the remembering.
 package batch
 
@@ -37,7 +40,7 @@ type Command struct {
 	Output          string         `short:"o" placeholder:"FILE" help:"Write the results to this file, and resume if it exists. Default: standard output."`
 	Limit           []string       `sep:"none" placeholder:"LIMITS" help:"The limits of each host and credential, such as \"10/s, 500/min\". Default: learn them."`
 	Header          []string       `short:"H" sep:"none" placeholder:"HEADER" help:"A header, such as \"Authorization: Bearer ...\". One that may be a credential goes to one host only."`
-	HeaderHost      []string       `placeholder:"HOST" help:"The hosts that get every --header, or * for all. Default: that of --base-url, or else of the first line."`
+	HeaderHost      []string       `placeholder:"HOST" help:"The hosts that get every --header, besides that of --base-url, or * for all. With neither flag: that of the first line."`
 	BaseURL         string         `name:"base-url" placeholder:"URL" help:"What goes before a URL that is only a path, as in OpenAI's batch files."`
 	Parallel        int            `default:"16" help:"The most requests at once for each host and credential."`
 	Timeout         *time.Duration `placeholder:"DURATION" help:"The longest that one attempt may take, once it is sent. Default: 1m for GET and HEAD, and otherwise 30m."`
@@ -98,7 +101,7 @@ func (c *Command) Execute(ctx context.Context, streams cli.Streams) int {
 	case err != nil:
 		report.say("%v", err)
 		return cli.CannotRun
-	case report.tally().succeeded < report.tally().done():
+	case report.succeeded.Load() < report.done():
 		return cli.SomeFailed
 	}
 	return cli.Succeeded
@@ -138,7 +141,7 @@ func (c *Command) execute(ctx context.Context, source io.Reader, report *report)
 	defer closeLast(r.journal)
 	report.results = r.journal
 
-	r.spending, err = spending.Open(r.journal.Dir(), r.client.queue, settings.limits, func(err error) {
+	r.spending, err = spending.Open(r.journal.Dir(), r.client.quotaQueue, settings.limits, func(err error) {
 		report.say("cannot save what has been spent, and will keep trying: %v", err)
 	})
 	if err != nil {

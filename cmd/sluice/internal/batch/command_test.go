@@ -163,7 +163,7 @@ func TestRefusedRequestIsSentAgain(t *testing.T) {
 }
 
 func TestParallelCanPassTheShareOfAHost(t *testing.T) {
-	const atOnce = hostShare + 10
+	const atOnce = leastHostShare + 10
 	var arrived sync.WaitGroup
 	arrived.Add(atOnce)
 	api := serve(t, func(http.ResponseWriter, *http.Request) {
@@ -203,7 +203,7 @@ func TestFullDiskStopsALongInputEarly(t *testing.T) {
 	code := execute(t.Context(), cli.Streams{In: strings.NewReader(strings.Repeat(api.url+"\n", 100_000)), Out: full, Err: &stderr})
 	assert.Equal(t, cli.CannotRun, code)
 	assert.Contains(t, stderr.String(), "writing the results: no space left")
-	assert.LessOrEqual(t, api.total(), slowHosts*hostShare)
+	assert.LessOrEqual(t, api.total(), slowHosts*leastHostShare)
 }
 
 func TestBadArguments(t *testing.T) {
@@ -230,7 +230,7 @@ func TestBadArguments(t *testing.T) {
 }
 
 func TestSlowHostHoldsUpNoOther(t *testing.T) {
-	const slowLines, fastLines = 3 * slowHosts * hostShare, 20
+	const slowLines, fastLines = 3 * slowHosts * leastHostShare, 20
 	slow, fast := serve(t, hang), serve(t, echoPath)
 	ctx, interrupt := context.WithTimeout(t.Context(), patience)
 	defer interrupt()
@@ -275,6 +275,6 @@ func TestProgressText(t *testing.T) {
 	now := time.Now()
 	queue := statuspage.Status{Time: now, Queue: statuspage.Queue{Queued: 1000, QueueEnds: now.Add(100 * time.Second), Waiting: "waiting for it"}}
 	assert.Equal(t, "600/6600, about 10m0s left, waiting for it", progress{done: 600, total: 6600, elapsed: time.Minute, queue: queue}.String())
-	assert.Equal(t, "600/1200+, at least 1m0s left", progress{done: 600, total: 1200, endless: true, elapsed: time.Minute}.String())
+	assert.Equal(t, "600/1200+, at least 1m0s left", progress{done: 600, total: 1200, totalUnknown: true, elapsed: time.Minute}.String())
 	assert.Equal(t, "0/5, estimating", progress{total: 5}.String())
 }

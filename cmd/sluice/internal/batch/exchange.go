@@ -35,9 +35,9 @@ func isIdempotent(method string, header http.Header) bool {
 	return slices.Contains(methods, method) || header.Get("Idempotency-Key") != "" || header.Get("X-Idempotency-Key") != ""
 }
 
-// exchange makes a line's request, and returns its result. It returns nil if the run stopped first, and the line
+// resultOf makes a line's request, and returns its result. It returns nil if the run stopped first, and the line
 // can simply be run next time.
-func (r *run) exchange(request *input.Request) *journal.Result {
+func (r *run) resultOf(request *input.Request) *journal.Result {
 	header := r.headers.forRequest(request)
 	e := &exchange{run: r, request: request, idempotent: isIdempotent(request.Method, header)}
 	grace := r.longGrace
@@ -56,15 +56,15 @@ func (r *run) exchange(request *input.Request) *journal.Result {
 		result.Error = "the run stopped while the request was in flight"
 	}
 	result.Uncertain = result.Failed() && e.mayHaveActed
-	if !result.Failed() && r.journal != nil {
+	if !result.Failed() && r.journal != nil { // the next run checks a line that has succeeded against its fingerprint
 		r.stopIfUnwritten(r.journal.Mark(request.Line, e.mayHaveActed))
 	}
 	return result
 }
 
-// canAct reports whether req is the line's own request, which is not idempotent. It is not once a redirect has
-// turned it into a GET, and what becomes of that GET does not undo what the server has done.
-func (e *exchange) canAct(req *http.Request) bool {
+// isUnsafe reports whether sending req twice could make the server act twice. That is not so once a redirect has
+// turned the line's request into a GET, and what becomes of that GET does not undo what the server has done.
+func (e *exchange) isUnsafe(req *http.Request) bool {
 	return !e.idempotent && req.Method == e.request.Method
 }
 
@@ -85,7 +85,7 @@ func (e *exchange) leaving(req *http.Request) error {
 			return err
 		}
 	}
-	if e.canAct(req) {
+	if e.isUnsafe(req) {
 		return e.setMayHaveActed(true)
 	}
 	return nil
@@ -107,8 +107,8 @@ func (t watchedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}})
 	resp, err := t.Transport.RoundTrip(req.WithContext(ctx))
-	if err != nil && left && e.canAct(req) && !e.run.RepeatUncertain {
-		e.cancel() // the client would repeat a completion at an LLM vendor, which may then bill for both
+	if err != nil && left && e.isUnsafe(req) && !e.run.RepeatUncertain {
+		e.cancel() // otherwise httpsched would retry a completion at an LLM vendor, which may then bill for both
 	}
 	return resp, err
 }
@@ -119,7 +119,7 @@ func inspect(resp *http.Response, report *quota.Report) {
 	if e.run.spending != nil {
 		e.run.spending.Answered()
 	}
-	if e.canAct(resp.Request) && turnedDown(resp.StatusCode, report) {
+	if e.isUnsafe(resp.Request) && turnedDown(resp.StatusCode, report) {
 		e.run.stopIfUnwritten(e.setMayHaveActed(false))
 	}
 }
@@ -129,8 +129,11 @@ func turnedDown(status int, report *quota.Report) bool {
 	switch status {
 	case http.StatusBadGateway, http.StatusGatewayTimeout:
 		return false // a gateway lost its connection or timed out, and knows no more than we would
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusNotImplemented, http.StatusServiceUnavailable:
 		return true
+	}
+	if status >= http.StatusInternalServerError {
+		return report.Throttled || report.Repeatable // a server may fail after it has committed
 	}
 	return status >= http.StatusBadRequest || report.Throttled
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/cli"
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 // harmlessHeaders go to every host. Any other header is private, since a credential can have any name.
@@ -26,47 +28,40 @@ func harmlessPartOf(header http.Header) http.Header {
 	return part
 }
 
-// origin is a scheme, a host and a port in one spelling, such as "https://api.example.com".
-type origin string
+// anyOrigin is --header-host *.
+const anyOrigin urls.Origin = "*"
 
-const anyOrigin origin = "*"
-
-func originOf(u *url.URL) origin {
-	defaultPort := ":80"
-	if u.Scheme == "https" {
-		defaultPort = ":443"
-	}
-	return origin(u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), defaultPort))
-}
-
-// parseOrigin reads a host as a user may type it: a name with an optional port, or a URL.
-func parseOrigin(text string) (origin, bool) {
+// parseOrigin reads a host as a user may type it: a URL, or a name with an optional port. A name means HTTPS unless it is
+// on this machine, so that a slip in the input cannot send a credential over the network in clear text.
+func parseOrigin(text string) (urls.Origin, bool) {
 	text = strings.TrimSpace(text)
-	switch {
-	case origin(text) == anyOrigin:
+	if urls.Origin(text) == anyOrigin {
 		return anyOrigin, true
-	case strings.Contains(text, "://"):
-	case strings.HasSuffix(text, ":443"):
+	}
+	hasScheme := strings.Contains(text, "://")
+	if !hasScheme {
 		text = "https://" + text
-	default:
-		text = "http://" + text
 	}
 	u, err := input.ParseURL(text)
 	if err != nil || strings.Contains(u.Host, "*") {
 		return "", false
 	}
-	return originOf(u), true
+	isLocal := strings.EqualFold(u.Hostname(), "localhost") || net.ParseIP(u.Hostname()).IsLoopback()
+	if !hasScheme && isLocal && u.Port() != "443" {
+		u.Scheme = "http"
+	}
+	return urls.OriginOf(u), true
 }
 
-// covers reports whether what is meant for o may go to other. It may move from HTTP to HTTPS, but not back.
-func (o origin) covers(other origin) bool {
-	return o == anyOrigin || o == other || string(other) == strings.Replace(string(o), "http://", "https://", 1)
+// covers reports whether what is meant for one origin may go to another. It may move from HTTP to HTTPS, but not back.
+func covers(meant, other urls.Origin) bool {
+	return meant == anyOrigin || meant == other || string(other) == strings.Replace(string(meant), "http://", "https://", 1)
 }
 
-// headers is --header, and who may have it.
+// headers is --header, and who may have it. What the flags call a host is an origin here.
 type headers struct {
 	all, harmless http.Header
-	trusted       []string // the origins that get all; complete only after settleHosts
+	trusted       []urls.Origin // those that get all; empty until the first request if no flag names one
 }
 
 func newHeaders(texts, hosts []string, base *url.URL) (*headers, error) {
@@ -82,43 +77,48 @@ func newHeaders(texts, hosts []string, base *url.URL) (*headers, error) {
 		}
 	}
 	if base != nil {
-		h.trusted = append(h.trusted, string(originOf(base)))
+		h.trusted = append(h.trusted, urls.OriginOf(base))
 	}
 	for i, host := range hosts {
-		o, ok := parseOrigin(host)
+		origin, ok := parseOrigin(host)
 		if !ok {
 			return nil, fmt.Errorf("--header-host number %d is not like api.example.com, localhost:8080, https://api.example.com or *", i+1)
 		}
-		h.trusted = append(h.trusted, string(o))
+		h.trusted = append(h.trusted, origin)
 	}
 	return h, nil
 }
 
-// settleHosts chooses the trusted origins if no flag has named any: those of the run that is being resumed, or else
-// that of the first request. A resumed run begins at another line, whose host must not get the credential. j may be nil.
-func (h *headers) settleHosts(first origin, j *journal.Journal) error {
-	if len(h.trusted) == 0 && j != nil {
-		h.trusted = j.HeaderHosts()
+// trustByDefault trusts the origin of the batch's first request, unless a flag has named any. A resumed run begins at
+// another line, whose origin must not get the credential, so the journal keeps the first one. j may be nil.
+func (h *headers) trustByDefault(firstOfRun urls.Origin, j *journal.Journal) error {
+	first := firstOfRun
+	if j != nil && j.FirstOrigin() != "" {
+		first = j.FirstOrigin()
 	}
 	if len(h.trusted) == 0 {
-		h.trusted = []string{string(first)}
+		h.trusted = []urls.Origin{first}
 	}
-	if j == nil {
-		return nil
+	if j != nil && j.FirstOrigin() == "" {
+		return j.SetFirstOrigin(first)
 	}
-	return j.SetHeaderHosts(h.trusted)
+	return nil
 }
 
 // withholds reports whether some of the headers are kept from an origin.
-func (h *headers) withholds(from origin) bool {
-	return len(h.all) > len(h.harmless) && !slices.ContainsFunc(h.trusted, func(o string) bool { return origin(o).covers(from) })
+func (h *headers) withholds(from urls.Origin) bool {
+	return len(h.all) > len(h.harmless) && !slices.ContainsFunc(h.trusted, func(o urls.Origin) bool { return covers(o, from) })
 }
 
 // explainWithholding says which headers are kept from an origin, and what to do about it.
-func (h *headers) explainWithholding(from origin) string {
+func (h *headers) explainWithholding(from urls.Origin) string {
 	private := slices.DeleteFunc(slices.Sorted(maps.Keys(h.all)), func(name string) bool { return h.harmless[name] != nil })
-	return fmt.Sprintf("requests to %s are sent without --header %s, which goes only to %s; to change that, name each host with --header-host",
-		from, strings.Join(private, ", "), strings.Join(h.trusted, ", "))
+	var trusted []string
+	for _, origin := range h.trusted {
+		trusted = append(trusted, string(origin))
+	}
+	return fmt.Sprintf("requests to %s are sent without --header %s, which goes only to %s; to change that, name each with --header-host",
+		from, strings.Join(private, ", "), strings.Join(trusted, ", "))
 }
 
 // forRequest returns all the headers of a request. A line's own take the place of those from --header.
@@ -127,7 +127,7 @@ func (h *headers) forRequest(r *input.Request) http.Header {
 	if r.IsJSON {
 		header.Set("Content-Type", "application/json")
 	}
-	if h.withholds(originOf(r.URL)) {
+	if h.withholds(urls.OriginOf(r.URL)) {
 		maps.Copy(header, h.harmless)
 	} else {
 		maps.Copy(header, h.all)
@@ -143,10 +143,10 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) >= maxRedirects {
 		return errors.New("stopped after 10 redirects")
 	}
-	to := originOf(next.URL)
-	for _, earlier := range slices.Backward(via) {
-		from := originOf(earlier.URL)
-		if !from.covers(to) {
+	to := urls.OriginOf(next.URL)
+	for _, earlier := range slices.Backward(via) { // each hop, from the latest to the first
+		from := urls.OriginOf(earlier.URL)
+		if !covers(from, to) {
 			next.Header = harmlessPartOf(next.Header)
 			break
 		}

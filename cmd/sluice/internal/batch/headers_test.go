@@ -59,6 +59,14 @@ func TestResumedRunTrustsTheSameHost(t *testing.T) {
 	assert.Equal(t, []string{"me:k,1", "me:", "me:k,1"}, bodies(decode(t, readFile(t, output))))
 }
 
+func TestResumedRunDoesNotInheritHeaderHost(t *testing.T) {
+	a, b := serve(t, echoHeaders), serve(t, echoHeaders)
+	output := tempPath(t)
+	runWith(t, a.gets("1"), "--output", output, "--header-host", "*", "-H", "X-Trace: 1", "-H", "User-Agent: me")
+	runWith(t, a.gets("1")+b.gets("2")+a.gets("3"), append([]string{"--output", output}, headerFlags...)...)
+	assert.Equal(t, []string{"me:", "me:", "me:k,1"}, bodies(decode(t, readFile(t, output))))
+}
+
 func TestCredentialsFollowNoRedirectToAnotherOrigin(t *testing.T) {
 	a, b := serve(t, echoHeaders), serve(t, echoHeaders)
 	awayAndBack := "?to=" + url.QueryEscape(b.url+"/?to="+a.url)
@@ -73,7 +81,9 @@ func TestWhatAnOriginCovers(t *testing.T) {
 		want         bool
 	}{
 		{"API.example.com", "https://api.example.com:443/a", true},
-		{"api.example.com", "http://api.example.com", true},
+		{"api.example.com", "http://api.example.com", false},
+		{"http://api.example.com", "https://api.example.com", true},
+		{"localhost:8080", "http://localhost:8080", true},
 		{"https://api.example.com", "http://api.example.com", false},
 		{"api.example.com:443", "http://api.example.com", false},
 		{"api.example.com", "https://api.example.com:8443", false},
@@ -85,7 +95,7 @@ func TestWhatAnOriginCovers(t *testing.T) {
 		require.True(t, ok)
 		other, ok := parseOrigin(test.other)
 		require.True(t, ok)
-		assert.Equal(t, test.want, named.covers(other), "%+v", test)
+		assert.Equal(t, test.want, covers(named, other), "%+v", test)
 	}
 }
 

@@ -75,38 +75,66 @@ func (r *run) survey(source io.Reader) (toDo int64, err error) {
 
 // eachLineToDo calls handle with each line that has not succeeded before.
 //
-// It holds the lines back, and leaves the output alone, until the last settled line has been checked or as many
-// are held as may be read ahead. So even in a pipe, a change is nearly always noticed before anything is sent.
+// It first reads ahead, and leaves the output alone, until the last settled line has been checked. So even in a pipe, a
+// change is nearly always noticed before anything is sent.
 func (r *run) eachLineToDo(source io.Reader, handle func(input.Line) error) error {
-	var held []input.Line
-	heldBytes := 0
-	checking := r.journal != nil
-	for line, err := range r.checkedLines(source) {
-		if err != nil {
+	next, stop := iter.Pull2(r.checkedLines(source))
+	defer stop()
+	held, err := r.readPastSettled(next)
+	if err != nil {
+		return err
+	}
+	if r.journal != nil {
+		if err := r.journal.Begin(r.RepeatUncertain); err != nil {
+			return fmt.Errorf("--output: %w", err)
+		}
+	}
+	for _, line := range held {
+		if err := handle(line); err != nil {
 			return err
 		}
-		if r.statusOf(line) == journal.Succeeded {
-			r.report.count(&r.report.counts.skipped)
-		} else {
+	}
+	for {
+		line, err, more := next()
+		if err != nil || !more {
+			return err
+		}
+		if r.skip(line) {
+			continue
+		}
+		if err := handle(line); err != nil {
+			return err
+		}
+	}
+}
+
+// readPastSettled reads up to the last line that earlier runs have settled, or as far as may be read ahead. It returns the
+// lines among those that are still to do.
+func (r *run) readPastSettled(next func() (input.Line, error, bool)) (held []input.Line, err error) {
+	if r.journal == nil {
+		return nil, nil
+	}
+	latest, heldBytes := 0, 0
+	until := max(r.journal.LastSettled(), 1) // one line shows that the input can be read at all
+	for latest < until && len(held) < readAhead && heldBytes < readAheadBytes {
+		line, err, more := next()
+		if err != nil || !more {
+			return held, err
+		}
+		latest = line.Number
+		if !r.skip(line) {
 			held = append(held, line)
 			heldBytes += len(line.Text)
 		}
-
-		if checking {
-			if line.Number < r.journal.LastSettled() && len(held) < readAhead && heldBytes < readAheadBytes {
-				continue
-			}
-			checking = false
-			if err := r.journal.Begin(r.RepeatUncertain); err != nil {
-				return fmt.Errorf("--output: %w", err)
-			}
-		}
-		for _, line := range held {
-			if err := handle(line); err != nil {
-				return err
-			}
-		}
-		held = nil
 	}
-	return nil
+	return held, nil
+}
+
+// skip counts a line as skipped if it succeeded in an earlier run, and reports whether it did.
+func (r *run) skip(line input.Line) (skipped bool) {
+	if r.statusOf(line) != journal.Succeeded {
+		return false
+	}
+	r.report.skipped.Add(1)
+	return true
 }

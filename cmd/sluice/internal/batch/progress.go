@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strings"
 	"sync"
@@ -27,21 +28,21 @@ const (
 
 // progress is how far a run has come. It leaves out the lines that succeeded in earlier runs.
 type progress struct {
-	done, total int64
-	endless     bool // total is only what has been read so far
-	elapsed     time.Duration
-	queue       statuspage.Status
+	done, total  int64
+	totalUnknown bool // total is only what has been read so far
+	elapsed      time.Duration
+	queue        statuspage.Status
 }
 
 func (p progress) counts() string {
-	if p.endless {
+	if p.totalUnknown {
 		return fmt.Sprintf("%d/%d+", p.done, p.total)
 	}
 	return fmt.Sprintf("%d/%d", p.done, p.total)
 }
 
-// estimate takes the scheduler's word for the requests that it has queued, and expects the rest to go at the
-// pace of all up to then.
+// estimate says how long is left. The scheduler knows how long its queued requests will take. Each line after those is
+// expected to take the mean time of the lines that are done or queued.
 func (p progress) estimate() string {
 	const longest = 1e9 // seconds; a Duration cannot hold ten times that
 
@@ -49,10 +50,12 @@ func (p progress) estimate() string {
 	if p.done == 0 && backlog == 0 {
 		return "estimating"
 	}
-	known := max(p.done+int64(p.queue.Queued), 1)
-	left := backlog + float64(max(p.total-known, 0))*(p.elapsed.Seconds()+backlog)/float64(known)
-	text := (time.Duration(min(left+0.5, longest)) * time.Second).String()
-	if p.endless {
+	doneOrQueued := max(p.done+int64(p.queue.Queued), 1)
+	perLine := (p.elapsed.Seconds() + backlog) / float64(doneOrQueued)
+	laterLines := max(p.total-doneOrQueued, 0)
+	left := math.Round(backlog + float64(laterLines)*perLine)
+	text := (time.Duration(min(left, longest)) * time.Second).String()
+	if p.totalUnknown {
 		return "at least " + text + " left"
 	}
 	return "about " + text + " left"
@@ -73,11 +76,11 @@ func (r *run) showProgress(toDo int64, source io.Reader) (stop func()) {
 	began := time.Now()
 	current := func() progress {
 		return progress{
-			done:    r.report.tally().done(),
-			total:   max(toDo, r.read.Load()),
-			endless: toDo == 0 && !r.allRead.Load(),
-			elapsed: time.Since(began),
-			queue:   statuspage.Read(r.client.queue),
+			done:         r.report.done(),
+			total:        max(toDo, r.read.Load()),
+			totalUnknown: toDo == 0 && !r.allRead.Load(),
+			elapsed:      time.Since(began),
+			queue:        statuspage.Read(r.client.quotaQueue),
 		}
 	}
 	switch {

@@ -4,46 +4,29 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
 )
 
-// tally counts lines.
-type tally struct {
-	succeeded, failed, uncertain, bad int64
-
-	skipped  int64 // succeeded in an earlier run
-	withheld int64 // did not get all of --header
-}
-
-// done returns how many lines this run has dealt with.
-func (t tally) done() int64 { return t.succeeded + t.failed + t.uncertain + t.bad }
-
-// report writes a run's results and messages, and counts them. It is safe for concurrent use.
+// report writes a run's results and messages, and counts its lines. It is safe for concurrent use.
 type report struct {
-	// writing guards the streams. It is not the lock of the counts, since a write may wait for the progress bar,
-	// which reads those.
+	// writing guards the streams. The counts are not under it, since a write may wait for the progress bar, which reads them.
 	writing           sync.Mutex
 	results, messages io.Writer
 	writeErr          error // the first failure to write a result
 
-	counting sync.Mutex
-	counts   tally
+	succeeded, failed, uncertain, bad atomic.Int64
+
+	skipped  atomic.Int64 // succeeded in an earlier run
+	withheld atomic.Int64 // did not get all of --header
 }
 
-// count adds one to a field of the report's counts.
-func (r *report) count(field *int64) {
-	r.counting.Lock()
-	defer r.counting.Unlock()
-	*field++
-}
-
-func (r *report) tally() tally {
-	r.counting.Lock()
-	defer r.counting.Unlock()
-	return r.counts
+// done returns how many lines this run has dealt with.
+func (r *report) done() int64 {
+	return r.succeeded.Load() + r.failed.Load() + r.uncertain.Load() + r.bad.Load()
 }
 
 // redirect changes the streams, and returns a func that changes them back.
@@ -65,7 +48,7 @@ func (r *report) say(format string, args ...any) {
 
 func (r *report) badLine(line input.Line, why error) {
 	r.say("line %d: %v", line.Number, why)
-	r.count(&r.counts.bad)
+	r.bad.Add(1)
 }
 
 // write is not buffered, so a result is safe as soon as it is counted.
@@ -77,9 +60,9 @@ func (r *report) write(result *journal.Result) error {
 	case result.Uncertain:
 		r.uncertainLine(result.Line)
 	case result.Failed():
-		r.count(&r.counts.failed)
+		r.failed.Add(1)
 	default:
-		r.count(&r.counts.succeeded)
+		r.succeeded.Add(1)
 	}
 	return nil
 }
@@ -97,7 +80,7 @@ func (r *report) writeLine(line []byte) error {
 
 func (r *report) uncertainLine(number int) {
 	r.say("line %d is uncertain: its request was sent, and the server may have acted on it", number)
-	r.count(&r.counts.uncertain)
+	r.uncertain.Add(1)
 }
 
 // stillUncertain reports a line that an earlier run left uncertain, and gives it a result if it has none.
@@ -113,18 +96,17 @@ func (r *report) stillUncertain(request *input.Request, status journal.Status) e
 }
 
 func (r *report) summarise(took time.Duration) {
-	t := r.tally()
-	if t.withheld > 0 {
-		r.say("%s for other hosts did not get every --header; see --header-host", plural(t.withheld, "line"))
+	if r.withheld.Load() > 0 {
+		r.say("%s for other hosts did not get every --header; see --header-host", plural(r.withheld.Load(), "line"))
 	}
-	summary := fmt.Sprintf("%d succeeded, %d failed", t.succeeded, t.failed)
-	if t.uncertain > 0 {
+	summary := fmt.Sprintf("%d succeeded, %d failed", r.succeeded.Load(), r.failed.Load())
+	if r.uncertain.Load() > 0 {
 		r.say("check the uncertain lines at the server; a resumed run sends them again only with --repeat-uncertain")
-		summary += fmt.Sprintf(", %d uncertain", t.uncertain)
+		summary += fmt.Sprintf(", %d uncertain", r.uncertain.Load())
 	}
-	summary += ", " + plural(t.bad, "bad line")
-	if t.skipped > 0 {
-		summary += fmt.Sprintf(", %d skipped that had succeeded", t.skipped)
+	summary += ", " + plural(r.bad.Load(), "bad line")
+	if r.skipped.Load() > 0 {
+		summary += fmt.Sprintf(", %d skipped that had succeeded", r.skipped.Load())
 	}
 	r.say("%s, in %v", summary, took.Round(time.Millisecond))
 }

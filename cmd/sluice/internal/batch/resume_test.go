@@ -32,13 +32,13 @@ func TestResumeRunsOnlyWhatFailedOrIsNew(t *testing.T) {
 	var mended atomic.Bool
 	api := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, "/broken") && !mended.Load() {
-			w.WriteHeader(http.StatusInternalServerError)
+			w.WriteHeader(http.StatusNotImplemented)
 		}
 	})
 	output := tempPath(t)
 	first := api.gets("a", "broken1") + api.posts("broken2", "b")
 	assert.Equal(t, cli.SomeFailed, runWith(t, first+"typo\n", "-o", output).code)
-	assert.Equal(t, "1:200 2:500 3:500 4:200", statuses(t, output))
+	assert.Equal(t, "1:200 2:501 3:501 4:200", statuses(t, output))
 
 	mended.Store(true)
 	got := runWith(t, strings.ReplaceAll(first+api.gets("fixed", "appended"), "\n", "\r\n"), "-o", output)
@@ -133,27 +133,27 @@ func TestWhichFailuresOfAPostAreUncertain(t *testing.T) {
 	}
 	var lines string
 	var servers []*server // one for each line, so that their failures are not taken for an outage
-	for _, path := range []string{"400", "500", "307", "303", "504", "drop", "hang", "large"} {
+	for _, path := range []string{"400", "501", "307", "303", "504", "drop", "hang", "large", "500"} {
 		servers = append(servers, serve(t, misbehave))
 		lines += servers[len(servers)-1].posts(path)
 	}
 	output := tempPath(t)
 	args := []string{"-o", output, "--max-body", "5", "--timeout", "2s"}
 	assert.Equal(t, cli.SomeFailed, runWith(t, lines, args...).code)
-	assert.Equal(t, "1:400 2:500 3:404 4:404? 5:504? 6:0? 7:0? 8:200?", statuses(t, output))
+	assert.Equal(t, "1:400 2:501 3:404 4:404? 5:504? 6:0? 7:0? 8:200? 9:500?", statuses(t, output))
 
 	mended.Store(true)
 	got := runWith(t, lines, args...)
 	assert.Equal(t, cli.SomeFailed, got.code)
 	assert.Contains(t, got.messages, "line 7 is uncertain")
 	assert.Contains(t, got.messages, "--repeat-uncertain")
-	assert.Equal(t, "1:200 2:200 3:200 4:404? 5:504? 6:0? 7:0? 8:200?", statuses(t, output))
+	assert.Equal(t, "1:200 2:200 3:200 4:404? 5:504? 6:0? 7:0? 8:200? 9:500?", statuses(t, output))
 	for _, api := range servers[4:] {
 		assert.Equal(t, 1, api.total())
 	}
 
 	assert.Equal(t, cli.Succeeded, runWith(t, lines, append(args, "--repeat-uncertain")...).code)
-	assert.Equal(t, "1:200 2:200 3:200 4:200 5:200 6:200 7:200 8:200", statuses(t, output))
+	assert.Equal(t, "1:200 2:200 3:200 4:200 5:200 6:200 7:200 8:200 9:200", statuses(t, output))
 }
 
 func TestLostCompletionIsNotPaidForTwice(t *testing.T) {

@@ -8,11 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sourcegraph/conc/panics"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
 	"github.com/sluice/sluice/cmd/sluice/internal/spending"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/scheduler"
 )
@@ -23,13 +25,13 @@ const (
 	readAhead      = 20_000
 	readAheadBytes = 2 * input.MaxLine // includes the lines under way
 
-	// One host has at most hostShare lines under way, or --parallel if that is more. The run has room for the
-	// shares of slowHosts hosts, so it takes that many slow ones to hold up the rest.
-	hostShare = 64
-	slowHosts = 16
+	// The run has room for the shares of slowHosts hosts, so it takes that many slow ones to hold up the rest.
+	leastHostShare = 64
+	slowHosts      = 16
 )
 
-func (s *settings) hostShare() int { return max(hostShare, min(s.Parallel, readAhead)) }
+// hostShare returns the most lines that one host may have under way.
+func (s *settings) hostShare() int { return max(leastHostShare, min(s.Parallel, readAhead)) }
 
 func (s *settings) mostUnderWay() int { return slowHosts * s.hostShare() }
 
@@ -52,31 +54,34 @@ type run struct {
 	ctx                   context.Context
 	stop                  context.CancelCauseFunc
 	shortGrace, longGrace context.Context
-	ignoreInterrupt       func() bool
+	unwatchInterrupt      func() bool
 
-	// Lines wait in pool until they are under way. Submitting waits at its queue limit and for room, which
-	// keeps the reader from running ahead.
-	pool  *scheduler.Scheduler
-	hosts *scheduler.Keyed
-	room  *semaphore.Weighted // in bytes
+	// Lines wait in lineQueue until they are under way. Submitting waits at its queue limit and for readAheadBudget,
+	// which keeps the reader from running ahead.
+	lineQueue       *scheduler.Scheduler
+	hosts           *scheduler.Keyed
+	readAheadBudget *semaphore.Weighted // in bytes
 
 	read    atomic.Int64 // the lines so far that had not succeeded before
 	allRead atomic.Bool
 
-	warned map[origin]bool // the hosts that have been named for not getting a header; nil before the first request
+	// Only the goroutine that reads the input uses these.
+	hasSubmitted bool
+	warned       map[urls.Origin]bool // the hosts that have been named for not getting a header
 }
 
 // newRun returns a run that stops when interrupt ends.
 func newRun(interrupt context.Context, s *settings, report *report) *run {
-	r := &run{settings: s, report: report, client: newClient(s), room: semaphore.NewWeighted(readAheadBytes)}
+	r := &run{settings: s, report: report, client: newClient(s), readAheadBudget: semaphore.NewWeighted(readAheadBytes)}
+	r.warned = map[urls.Origin]bool{}
 	r.ctx, r.stop = context.WithCancelCause(context.Background())
-	r.ignoreInterrupt = context.AfterFunc(interrupt, func() { r.stop(errInterrupted) })
-	context.AfterFunc(r.ctx, func() { _ = r.client.queue.Close() }) // it fails the waiting requests, and no others
+	r.unwatchInterrupt = context.AfterFunc(interrupt, func() { r.stop(errInterrupted) })
+	context.AfterFunc(r.ctx, func() { _ = r.client.quotaQueue.Close() }) // it fails the waiting requests, and no others
 	r.shortGrace = outlast(r.ctx, min(idempotentGrace, s.Grace))
 	r.longGrace = outlast(r.ctx, s.Grace)
 
-	r.pool = scheduler.New(scheduler.WithRunningLimit(s.mostUnderWay()), scheduler.WithQueueLimit(readAhead))
-	r.hosts = r.pool.PerKey("host", func(string) (policy.Policy, error) { return policy.NewGate(int64(s.hostShare()), 0), nil })
+	r.lineQueue = scheduler.New(scheduler.WithRunningLimit(s.mostUnderWay()), scheduler.WithQueueLimit(readAhead))
+	r.hosts = r.lineQueue.PerKey("host", func(string) (policy.Policy, error) { return policy.NewGate(int64(s.hostShare()), 0), nil })
 	return r
 }
 
@@ -88,7 +93,7 @@ func outlast(ctx context.Context, by time.Duration) context.Context {
 }
 
 func (r *run) close() {
-	r.ignoreInterrupt()
+	r.unwatchInterrupt()
 	r.stop(nil)
 	r.client.http.CloseIdleConnections()
 }
@@ -123,11 +128,11 @@ func (r *run) runAll(source io.Reader) error {
 
 // awaitLines waits for the lines that have been submitted, and explains the wait if the run stops meanwhile.
 func (r *run) awaitLines() {
-	stopped := r.pool.Wait(r.ctx) != nil
-	if stopped && r.client.queue.Stats(scheduler.MaxKeys(0)).Running > 0 {
+	stopped := r.lineQueue.Wait(r.ctx) != nil
+	if stopped && r.client.quotaQueue.Stats(scheduler.MaxKeys(0)).Running > 0 {
 		r.report.say("stopping; waiting at most %v (--grace) for the requests in flight", r.Grace)
 	}
-	_ = r.pool.Shutdown(context.Background()) // with no deadline it cannot fail
+	_ = r.lineQueue.Shutdown(context.Background()) // with no deadline it cannot fail
 }
 
 // submit reports a line that cannot be sent, and queues any other.
@@ -142,42 +147,46 @@ func (r *run) submit(line input.Line) error {
 		r.stopIfUnwritten(r.report.stillUncertain(request, status))
 		return nil
 	}
-	host := originOf(request.URL)
-	if err := r.checkHeaders(line, host); err != nil {
-		return err
+	host := urls.OriginOf(request.URL)
+	if !r.hasSubmitted {
+		r.hasSubmitted = true
+		if err := r.headers.trustByDefault(host, r.journal); err != nil {
+			return fmt.Errorf("--output: %w", err)
+		}
 	}
+	r.warnIfWithheld(line, host)
 
 	size := int64(len(line.Text))
-	if err := r.room.Acquire(r.ctx, size); err != nil {
+	if err := r.readAheadBudget.Acquire(r.ctx, size); err != nil {
 		return err
 	}
 	scheduler.Submit(r.ctx, r.hosts.For(string(host)), func(context.Context) (struct{}, error) {
-		defer r.room.Release(size)
-		if result := r.exchange(request); result != nil {
-			r.stopIfUnwritten(r.report.write(result))
+		defer r.readAheadBudget.Release(size)
+		// Nobody awaits the future, so a panic that was left to it would lose the line without a word.
+		if recovered := panics.Try(func() { r.runLine(request) }); recovered != nil {
+			r.stop(fmt.Errorf("line %d: %w", line.Number, recovered.AsError()))
 		}
 		return struct{}{}, nil
 	})
 	return nil
 }
 
-// checkHeaders warns if a line's host is not to have all of --header. At the first request, it settles which hosts are.
-func (r *run) checkHeaders(line input.Line, host origin) error {
+func (r *run) runLine(request *input.Request) {
+	if result := r.resultOf(request); result != nil {
+		r.stopIfUnwritten(r.report.write(result))
+	}
+}
+
+// warnIfWithheld says so if a line's host is not to have all of --header.
+func (r *run) warnIfWithheld(line input.Line, host urls.Origin) {
 	const mostWarnings = 5 // the summary counts the rest
 
-	if r.warned == nil {
-		r.warned = map[origin]bool{}
-		if err := r.headers.settleHosts(host, r.journal); err != nil {
-			return fmt.Errorf("--output: %w", err)
-		}
-	}
 	if !r.headers.withholds(host) {
-		return nil
+		return
 	}
-	r.report.count(&r.report.counts.withheld)
+	r.report.withheld.Add(1)
 	if !r.warned[host] && len(r.warned) < mostWarnings {
 		r.warned[host] = true
 		r.report.say("line %d: %s", line.Number, r.headers.explainWithholding(host))
 	}
-	return nil
 }

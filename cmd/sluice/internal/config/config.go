@@ -70,7 +70,7 @@ type Pool struct {
 	Values []string
 }
 
-// Rules is what holds the requests of an upstream, or of one of its routes.
+// Rules is the limits and costs of an upstream, or of one of its routes.
 type Rules struct {
 	Limits   []UnitLimits
 	Parallel int64        // the most requests under way, or 0 for any number

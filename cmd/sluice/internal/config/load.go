@@ -45,7 +45,7 @@ func parseYAML(path string) (*yaml.Node, error) {
 			return documents[0], nil
 		case err != nil:
 			return nil, fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
-		case document.Content[0].Tag == "!!null":
+		case document.Content[0].Tag == "!!null": // an empty document, as after a last "---", does no harm
 		case len(documents) > 0:
 			return nil, fmt.Errorf("%s: line %d: a second document begins; remove the ---", path, document.Line)
 		default:
@@ -121,9 +121,7 @@ func ParseHost(text string) (string, error) {
 
 func (c *Config) readHosts(n node) {
 	for _, item := range n.items() {
-		var host string
-		into(&host, ParseHost)(item)
-		c.Hosts = append(c.Hosts, host)
+		c.Hosts = append(c.Hosts, valueOf(item, ParseHost))
 	}
 }
 

@@ -155,7 +155,7 @@ func TestMistakesAreReportedByLineAndName(t *testing.T) {
 		{"POST /embeddings", "/users/:id", "line 30: upstreams.llm.routes./users/:id: must be like"},
 		{"POST /embeddings", "/users/*", "line 30: upstreams.llm.routes./users/*: must be like"},
 		{"POST /embeddings", "/users/{id", "line 30: upstreams.llm.routes./users/{id: must be like"},
-		{"POST /embeddings", "/v1/embeddings", "begins with /v1, which the url has already"},
+		{"POST /embeddings", "/v1/embeddings", "begins with the path that the url has already"},
 		{"POST /embeddings", "/{a}/b: {}\n      /a/{b}", "line 31: upstreams.llm.routes./a/{b}: overlaps an earlier route"},
 		{"cost: 3", "costs: 3", "line 30: upstreams.llm.routes.POST /embeddings.costs: unknown key"},
 		{"  gold: 4", "\tgold: 4", "line 12"},

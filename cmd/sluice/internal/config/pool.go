@@ -18,15 +18,12 @@ func (p *Pool) read(n node) {
 		"prefix": into(&prefix, parseHeaderValue),
 		"env": func(list node) {
 			for _, item := range list.items() {
-				var secret string
-				into(&secret, readVariable)(item)
-				add(item, secret)
+				add(item, valueOf(item, readVariable))
 			}
 		},
 		"files": func(list node) {
 			for _, item := range list.items() {
-				var text string
-				into(&text, n.file.readBeside)(item)
+				text := valueOf(item, n.file.readBeside)
 				for _, secret := range secretsIn(text) {
 					add(item, secret)
 				}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/sourcegraph/conc/panics"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 func (u *Upstream) readRoutes(routes []entry) {
@@ -48,7 +50,19 @@ func wholePattern(text, basePath string) (string, error) {
 	}
 	method, path := strings.ToUpper(parts[1]), parts[2]
 	if _, repeatsBase := CutPath(path, basePath); repeatsBase && basePath != "" {
-		return "", fmt.Errorf("begins with %s, which the url has already; give only what follows it", basePath)
+		return "", errors.New("begins with the path that the url has already; give only what follows it")
 	}
-	return strings.TrimSpace(method + " " + basePath + path), nil
+	return strings.TrimSpace(method + " " + withoutCredentials(basePath) + path), nil
+}
+
+// withoutCredentials puts a wildcard in place of each segment of an upstream's path that may be a credential, as in
+// Telegram's /bot<token>. A route's pattern is its name in statistics, in the state file and in Redis.
+func withoutCredentials(basePath string) string {
+	segments := strings.Split(basePath, "/")
+	for i, segment := range segments {
+		if urls.MayBeCredential(segment) {
+			segments[i] = fmt.Sprintf("{hidden%d}", i)
+		}
+	}
+	return strings.Join(segments, "/")
 }

@@ -80,9 +80,7 @@ func (u *Upstream) readHeaders(n node) {
 	for _, e := range n.entries(strings.ToLower) {
 		name, err := parseHeaderName(e.key)
 		e.check(err)
-		var value string
-		into(&value, parseHeaderValue)(e.node)
-		u.Header.Set(name, value)
+		u.Header.Set(name, valueOf(e.node, parseHeaderValue))
 	}
 }
 

@@ -133,3 +133,9 @@ func parseWeight(text string) (float64, error) {
 	}
 	return w, nil
 }
+
+// valueOf returns what parse makes of a single value, or zero after a mistake.
+func valueOf[T any](n node, parse func(string) (T, error)) (value T) {
+	into(&value, parse)(n)
+	return value
+}

@@ -54,11 +54,11 @@ func Lines(r io.Reader) iter.Seq2[Line, error] {
 	}
 }
 
-// isPadding covers the quotes that a spreadsheet adds, and invisible marks such as the BOM of a second
-// file that was appended.
+// isPadding reports whether r is dropped from the ends of a line. Besides the separators, that is so for any invisible mark.
 func isPadding(r rune) bool { return isSeparator(r) || unicode.Is(unicode.Cf, r) }
 
-// isSeparator leaves out the invisible joiners, which Persian words and emoji contain.
+// isSeparator reports whether r cannot be inside a URL: a space, a quote that a spreadsheet has added, or the BOM of a
+// second file that was appended. Other invisible marks can, since Persian words and emoji contain joiners.
 func isSeparator(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune("\"\uFEFF", r) }
 
 // lineReader ends a line at LF, CRLF or CR. Unlike a bufio.Scanner, it goes on after one that is too long.

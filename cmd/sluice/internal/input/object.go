@@ -1,7 +1,6 @@
 package input
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 var knownKeys = []string{"url", "id", "custom_id", "method", "headers", "json", "body"}
@@ -25,7 +26,16 @@ func (r *Request) readObject(base *url.URL) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(r.readURL(o, base), r.readID(o), r.readBody(o), r.readMethod(o), r.readHeaders(o))
+	if err := r.readURL(o, base); err != nil {
+		return err
+	}
+	// The body comes before the method, since it decides the default one.
+	for _, read := range [...]func(object) error{r.readID, r.readBody, r.readMethod, r.readHeaders} {
+		if err := read(o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func parseObject(text string) (object, error) {
@@ -50,7 +60,7 @@ func parseObject(text string) (object, error) {
 
 // quoteKey quotes a key, unless it could be a misplaced credential.
 func quoteKey(key string) string {
-	if mayBeCredential(key) {
+	if urls.MayBeCredential(key) {
 		return fmt.Sprintf("that begins %.4q", key)
 	}
 	return fmt.Sprintf("%q", key)

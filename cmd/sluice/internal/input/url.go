@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 // maxURL is the most bytes that a URL may have. Few servers take more.
@@ -51,10 +53,7 @@ func join(base, relative *url.URL) *url.URL {
 	joined := *base
 	joined.RawPath = prefix + path
 	joined.Path, _ = url.PathUnescape(joined.RawPath) // both parts came from EscapedPath
-	if base.RawQuery != "" && relative.RawQuery != "" {
-		joined.RawQuery += "&"
-	}
-	joined.RawQuery += relative.RawQuery
+	joined.RawQuery = urls.JoinQueries(base.RawQuery, relative.RawQuery)
 	return &joined
 }
 
@@ -70,20 +69,13 @@ var (
 	withoutSeparators = strings.NewReplacer("-", "", "_", "")
 )
 
-// mayBeCredential reports whether text is long enough to be a key or a token. Shorter ones could be guessed,
-// so vendors do not issue them.
-func mayBeCredential(text string) bool {
-	const shortestKey = 16
-	return len(text) >= shortestKey
-}
-
 // Redacted returns a URL with the credentials in its user information and its query hidden.
 func Redacted(u *url.URL) string {
 	shown := *u
 	if u.User != nil {
 		// Many APIs take a key in place of the user's name, with no password or a fixed one.
 		password, _ := u.User.Password()
-		if password == "" || mayBeCredential(u.User.Username()) {
+		if password == "" || urls.MayBeCredential(u.User.Username()) {
 			shown.User = url.User(hidden)
 		}
 	}
@@ -91,7 +83,7 @@ func Redacted(u *url.URL) string {
 	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		plainName := withoutSeparators.Replace(strings.ToLower(name))
-		if slices.Contains(secretParameters, plainName) || slices.Contains(ambiguousParameters, plainName) && mayBeCredential(value) {
+		if slices.Contains(secretParameters, plainName) || slices.Contains(ambiguousParameters, plainName) && urls.MayBeCredential(value) {
 			pairs[i] = name + "=" + hidden
 		}
 	}

@@ -12,7 +12,7 @@
 //
 // The journal of results.jsonl is the directory results.jsonl.sluice.
 //
-//	run.json   {"format":"sluice-run","version":1,"header_hosts":["https://api.example.com"]}
+//	run.json   {"format":"sluice-run","version":1,"first_origin":"https://api.example.com"}
 //	lines      a slot of 16 bytes for each line of the input; see slots.go
 //	lock       empty; the running process locks it
 //

@@ -11,7 +11,7 @@ import (
 // Status is what earlier runs did with a line.
 type Status int
 
-// A line is settled unless it is Unfinished.
+// A line is settled unless it is Unfinished. If the files give it several statuses, the highest of these holds.
 const (
 	Unfinished Status = iota // it was not run, or it failed
 	Abandoned                // it is uncertain, and its run was killed before it could write that
@@ -35,7 +35,7 @@ func (h *history) status(number int) Status {
 	return Status(h.words[number/statusesPerWord] >> (number % statusesPerWord * statusBits) & statusMask)
 }
 
-// raise sets a line's status, unless it already has a later one.
+// raise sets a line's status, unless it already has a higher one.
 func (h *history) raise(number int, to Status) {
 	from := h.status(number)
 	if to > from {

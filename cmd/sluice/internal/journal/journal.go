@@ -8,12 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/gofrs/flock"
 	"github.com/natefinch/atomic"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 const (
@@ -27,9 +27,9 @@ const (
 
 // description is the contents of run.json.
 type description struct {
-	Format      string   `json:"format"`
-	Version     int      `json:"version"`
-	HeaderHosts []string `json:"header_hosts,omitempty"`
+	Format      string      `json:"format"`
+	Version     int         `json:"version"`
+	FirstOrigin urls.Origin `json:"first_origin,omitempty"`
 }
 
 // Journal is an output file and what is kept beside it. Mark is safe for concurrent use, and no other method is.
@@ -42,7 +42,7 @@ type Journal struct {
 
 	// These describe the files as Open found them.
 	history      history
-	hasStale     bool // the output has failures that are not uncertain, or is not tidy
+	hasStale     bool // the output has failures that are not uncertain, or a torn or blank line
 	hasUncertain bool
 }
 
@@ -145,15 +145,15 @@ func (j *Journal) readDescription() error {
 	return nil
 }
 
-func (j *Journal) writeDescription(headerHosts []string) error {
-	j.description = description{Format: format, Version: version, HeaderHosts: headerHosts}
+func (j *Journal) writeDescription(first urls.Origin) error {
+	j.description = description{Format: format, Version: version, FirstOrigin: first}
 	data, _ := json.Marshal(j.description) // strings cannot fail
 	return atomic.WriteFile(j.descriptionPath(), bytes.NewReader(append(data, '\n')))
 }
 
 // startAfresh forgets an earlier batch. The output is made last, since it shows that the rest has been done.
 func (j *Journal) startAfresh() error {
-	if err := errors.Join(j.slots.Truncate(0), j.writeDescription(nil)); err != nil {
+	if err := errors.Join(j.slots.Truncate(0), j.writeDescription("")); err != nil {
 		return err
 	}
 	output, err := os.OpenFile(j.path, os.O_WRONLY|os.O_CREATE, outputMode)
@@ -163,18 +163,14 @@ func (j *Journal) startAfresh() error {
 	return output.Close()
 }
 
-// HeaderHosts returns the hosts that got the credentials in --header in the latest run.
-func (j *Journal) HeaderHosts() []string { return j.description.HeaderHosts }
+// FirstOrigin returns the origin of the batch's first request, or "" if none has been recorded.
+func (j *Journal) FirstOrigin() urls.Origin { return j.description.FirstOrigin }
 
-// SetHeaderHosts keeps hosts for the next run.
-func (j *Journal) SetHeaderHosts(hosts []string) error {
-	if slices.Equal(hosts, j.HeaderHosts()) {
-		return nil
-	}
-	return j.writeDescription(hosts)
-}
+// SetFirstOrigin records the origin of the batch's first request.
+func (j *Journal) SetFirstOrigin(first urls.Origin) error { return j.writeDescription(first) }
 
-// Mark keeps a line's fingerprint, and whether it is uncertain should the output get no success for it.
+// Mark keeps a line's fingerprint, and whether the server may have acted on it. If so, the next run takes the line for
+// uncertain, unless the output has a success for it by then.
 func (j *Journal) Mark(line input.Line, mayHaveActed bool) error {
 	return j.slots.write(line, mayHaveActed)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 // version1 is the files that version 1 makes of sample. They must always open.
@@ -19,7 +20,7 @@ var version1 = map[string]string{
 	"out": `{"line":1,"id":"a","url":"http://a","status":200,"body":"<ok>"}` + "\n" +
 		`{"line":3,"url":"http://b","status":404,"body_base64":"/w=="}` + "\n" +
 		`{"line":4,"url":"http://c","error":"EOF","uncertain":true}` + "\n",
-	"out.sluice/run.json": `{"format":"sluice-run","version":1,"header_hosts":["http://a"]}` + "\n",
+	"out.sluice/run.json": `{"format":"sluice-run","version":1,"first_origin":"http://a"}` + "\n",
 	"out.sluice/lines":    "ca978112ca1bbd.\n" + strings.Repeat("\x00", 32) + "2e7d2c03a9507a!\n" + "18ac3e7343f016!\n",
 }
 
@@ -46,7 +47,7 @@ func TestWritesVersion1(t *testing.T) {
 	j, err := journal.Open(filepath.Join(dir, "out"))
 	require.NoError(t, err)
 	require.NoError(t, j.Begin(false))
-	require.NoError(t, j.SetHeaderHosts([]string{"http://a"}))
+	require.NoError(t, j.SetFirstOrigin("http://a"))
 	require.NoError(t, j.Mark(input.Line{Number: 1, Text: "a"}, false))
 	require.NoError(t, j.Mark(input.Line{Number: 4, Text: "c"}, true))
 	require.NoError(t, j.Mark(input.Line{Number: 5, Text: "d"}, true))
@@ -77,7 +78,7 @@ func TestReadsVersion1(t *testing.T) {
 	}
 	assert.Equal(t, []journal.Status{journal.Succeeded, journal.Unfinished, journal.Uncertain, journal.Abandoned}, statuses)
 	assert.Equal(t, 5, j.LastSettled())
-	assert.Equal(t, []string{"http://a"}, j.HeaderHosts())
+	assert.Equal(t, urls.Origin("http://a"), j.FirstOrigin())
 
 	require.NoError(t, j.Begin(false))
 	results := strings.SplitAfter(version1["out"], "\n")

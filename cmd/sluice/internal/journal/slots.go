@@ -22,17 +22,19 @@ const (
 	slotSize        = 16
 	fingerprintSize = 14
 
-	markActed    = '!' // the request is not idempotent, and the server may have acted on it
-	markHarmless = '.' // sending the request again would do no harm
+	markMayHaveActed = '!' // the request is not idempotent, and the server may have acted on it
+	markHarmless     = '.' // sending the request again would do no harm
 )
 
 func newSlot(line input.Line, mayHaveActed bool) slot {
-	s := slot{fingerprintSize: markHarmless, slotSize - 1: '\n'}
+	var s slot
 	sum := sha256.Sum256([]byte(line.Text))
 	hex.Encode(s[:], sum[:fingerprintSize/2])
+	s[fingerprintSize] = markHarmless
 	if mayHaveActed {
-		s[fingerprintSize] = markActed
+		s[fingerprintSize] = markMayHaveActed
 	}
+	s[slotSize-1] = '\n'
 	return s
 }
 
@@ -58,7 +60,7 @@ func (f slots) matches(line input.Line) (bool, error) {
 	return stored == slot{} || string(stored[:fingerprintSize]) == string(current[:fingerprintSize]), nil
 }
 
-// eachActed calls visit with the number of each line that has markActed.
+// eachActed calls visit with the number of each line that has markMayHaveActed.
 func (f slots) eachActed(visit func(number int)) error {
 	reader := bufio.NewReader(f)
 	var s slot
@@ -70,7 +72,7 @@ func (f slots) eachActed(visit func(number int)) error {
 		if err != nil {
 			return err
 		}
-		if s[fingerprintSize] == markActed {
+		if s[fingerprintSize] == markMayHaveActed {
 			visit(number)
 		}
 	}

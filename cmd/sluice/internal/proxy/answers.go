@@ -48,10 +48,15 @@ func (k kind) saying(format string, args ...any) *answer {
 	return &answer{kind: k, message: fmt.Sprintf(format, args...)}
 }
 
+// shortestRetry is the least that a Retry-After can ask for, since it is in whole seconds.
+const shortestRetry = time.Second
+
 func (a *answer) retryIn(wait time.Duration) *answer {
-	a.retryAfter = max(wait, time.Second)
+	a.retryAfter = max(wait, shortestRetry)
 	return a
 }
+
+func (a *answer) retrySoon() *answer { return a.retryIn(shortestRetry) }
 
 // write sends the answer. Its body has the shape of the LLM vendors' errors, so that their SDKs show the message.
 func (a *answer) write(w http.ResponseWriter) {
@@ -81,7 +86,7 @@ func answerTo(err error, maxWait time.Duration) *answer {
 	case errors.Is(err, policy.ErrNoCost):
 		return badRequest.saying("%v; send a header such as %q, or give the upstream or the route a cost", err, "Sluice-Cost: tokens=1200")
 	case errors.Is(err, scheduler.ErrClosed):
-		return stopping.saying("the proxy is stopping, and the upstream has not served this request").retryIn(0)
+		return stopping.saying("the proxy is stopping, and the upstream has not served this request").retrySoon()
 	case isLimited:
 		return waitTooLong.saying("%v", err).retryIn(time.Until(limited.Until))
 	case errors.Is(err, scheduler.ErrQueueTimeout), errors.Is(err, httpsched.ErrSignatureExpired):

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/config"
 )
 
 // body is a request's body. If all of it is in the buffer, it can be sent any number of times. Otherwise it is sent once:
@@ -15,35 +17,38 @@ type body struct {
 	begun  atomic.Bool // some of the rest has been sent
 }
 
-// readBody reads as much of a body as may be kept: all of it if it has at most maxBody bytes, and the budget stays within
-// maxBuffered. length is the announced one, or -1. The body must be released, even after an error.
-func (b *budget) readBody(from *timedBody, length, maxBody, maxBuffered int64) (*body, error) {
-	read := &body{buffer: buffer{budget: b}, rest: from}
-	if length > maxBody {
-		return read, nil
+// readBody reads as much of a body as the settings and the budget allow to be kept. length is the announced one, or -1.
+// The body must be released, even after an error.
+func readBody(from *timedBody, length int64, memory *budget, c *config.Config) (*body, error) {
+	b := &body{buffer: buffer{budget: memory}, rest: from}
+	if length > c.MaxBody {
+		return b, nil
 	}
-	largest := length
+	wanted := length
 	if length < 0 {
-		largest = maxBody + 1 // the extra byte shows whether it ends in time
+		wanted = c.MaxBody + 1 // the extra byte shows whether the body is too large
 	}
-	buffer := &read.buffer
-	for buffer.length < largest && buffer.addPart(min(largest-buffer.length, chunkSize), maxBuffered) {
-		err := buffer.fillPart(from)
-		if errors.Is(err, io.EOF) || buffer.length == length {
-			read.rest = nil
+	for b.buffer.length < wanted {
+		added := b.buffer.addPart(min(wanted-b.buffer.length, chunkSize), c.MaxBuffered)
+		if !added {
+			break
+		}
+		err := b.buffer.fillPart(from)
+		if errors.Is(err, io.EOF) || b.buffer.length == length {
+			b.rest = nil
 			break
 		}
 		if err != nil {
-			return read, err
+			return b, err
 		}
 	}
-	return read, nil
+	return b, nil
 }
 
 // attachTo makes this the body of a request to an upstream.
 func (b *body) attachTo(out *http.Request) {
 	if b.rest != nil {
-		out.Body = io.NopCloser(io.MultiReader(b.buffer.newReader(), noteRead{b.rest, &b.begun}))
+		out.Body = io.NopCloser(io.MultiReader(b.buffer.newReader(), flagOnRead{b.rest, &b.begun}))
 		return
 	}
 	out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(b.buffer.newReader()), nil }
@@ -61,7 +66,7 @@ func (b *body) attachTo(out *http.Request) {
 // canBeSent reports whether all of the body, which may be nil, is still to be had.
 func (b *body) canBeSent() bool { return b == nil || !b.begun.Load() }
 
-// wasSlow reports whether the client was cut off while it sent the rest.
+// wasSlow reports whether the client was cut off while it sent the rest of the body, which may be nil.
 func (b *body) wasSlow() bool { return b != nil && b.rest != nil && b.rest.slow.Load() }
 
 // release must be called before the request's handler returns.
@@ -72,13 +77,13 @@ func (b *body) release() {
 	}
 }
 
-// noteRead sets a flag when it is read.
-type noteRead struct {
+// flagOnRead sets a flag when it is read.
+type flagOnRead struct {
 	io.Reader
 	flag *atomic.Bool
 }
 
-func (r noteRead) Read(p []byte) (int, error) {
+func (r flagOnRead) Read(p []byte) (int, error) {
 	r.flag.Store(true)
 	return r.Reader.Read(p)
 }

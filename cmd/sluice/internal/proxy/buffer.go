@@ -29,7 +29,8 @@ type budget struct{ used atomic.Int64 }
 
 // take counts n more bytes, unless that would pass most.
 func (b *budget) take(n, most int64) (taken bool) {
-	if b.used.Add(n) > most {
+	used := b.used.Add(n)
+	if used > most {
 		b.used.Add(-n)
 		return false
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -104,6 +105,25 @@ func (c *Command) load() (*config.Config, error) {
 		return nil, err
 	}
 	return settings, checkAddress(settings)
+}
+
+// checkAddress returns an error if the proxy must not listen where its settings say.
+func checkAddress(c *config.Config) error {
+	address, err := net.ResolveTCPAddr("tcp", c.Listen)
+	if err != nil {
+		return fmt.Errorf("listen: %w", err)
+	}
+	if !address.IP.IsLoopback() && c.Token == "" {
+		return fmt.Errorf("listen: anyone who reaches %s could use the proxy's quota and credentials, so it needs a token: "+
+			"set SLUICE_TOKEN, or listen on 127.0.0.1", c.Listen)
+	}
+	for _, u := range c.Upstreams {
+		isHere := u.URL.Hostname() == config.HostName(c.Listen) || u.URL.Hostname() == "localhost" && address.IP.IsLoopback()
+		if isHere && u.URL.Port() == strconv.Itoa(address.Port) {
+			return fmt.Errorf("listen: %s is the address of the upstream %s too; listen on another port", c.Listen, u.Name)
+		}
+	}
+	return nil
 }
 
 // override stores the value of a flag, if it was given.

@@ -14,8 +14,8 @@ const (
 	// drainPoll is how often a drain looks at what is left.
 	drainPoll = 50 * time.Millisecond
 
-	// lastWords is how long the requests that are still waiting at the end of a drain have to take their answers.
-	lastWords = time.Second
+	// answerGrace is how long the requests that are still waiting at the end of a drain have to take their answers.
+	answerGrace = time.Second
 )
 
 // drain takes no more requests, and serves those that it has for up to the drain timeout. Any that cannot start in that
@@ -27,7 +27,7 @@ func (s *server) drain() {
 		s.log.Printf("stopping: %d requests have %v to finish; signal again to stop at once", active, timeout)
 	}
 
-	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(lastWords))
+	ctx, cancel := context.WithDeadline(context.Background(), deadline.Add(answerGrace))
 	defer cancel()
 	var shutdown conc.WaitGroup
 	shutdown.Go(func() { _ = s.http.Shutdown(ctx) }) // if it runs out of time, the rest is cut off below

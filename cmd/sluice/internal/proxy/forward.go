@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
 	"github.com/sluice/sluice/cmd/sluice/internal/upstreams"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
 )
@@ -71,10 +72,7 @@ func upstreamURL(upstream *config.Upstream, in *url.URL) *url.URL {
 	if out.Path == "" {
 		out.Path = "/"
 	}
-	if out.RawQuery != "" && in.RawQuery != "" {
-		out.RawQuery += "&"
-	}
-	out.RawQuery += in.RawQuery
+	out.RawQuery = urls.JoinQueries(out.RawQuery, in.RawQuery)
 	return &out
 }
 
@@ -96,7 +94,7 @@ func (f *forwarding) jobOptions(out *http.Request) []scheduler.JobOption {
 
 func (f *forwarding) amendResponse(resp *http.Response) error {
 	resp.Header.Del(errorHeader) // only an own answer has it
-	turnLinks(resp.Header, f.upstream.Upstream, f.in)
+	rewriteLinks(resp.Header, f.upstream.Upstream, f.in)
 	if f.in.Header.Get("Sec-Fetch-Site") != "" {
 		// A browser is asking. A page from the upstream would have the proxy's origin, so its scripts would pass the guard.
 		resp.Header.Add("Content-Security-Policy", "sandbox")

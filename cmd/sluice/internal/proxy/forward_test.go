@@ -92,6 +92,28 @@ func TestLinksLeadBackThroughTheProxy(t *testing.T) {
 	})
 }
 
+func TestLinksDoNotShowTheQueryOfTheUpstreamsURL(t *testing.T) {
+	upstream := func(w http.ResponseWriter, req *http.Request) {
+		link := req.Header.Get("X-Link") + "?" + req.URL.Query().Encode() + "&page=2"
+		w.Header().Set("Location", link)
+		w.Header().Set("Content-Location", link)
+		w.Header().Set("Link", "<"+link+">")
+	}
+	withProxy(t, "upstreams:\n  api: http://api.test/v1?key=s3:cret\n", upstream, func(t *testing.T, r *rig) {
+		for link, want := range map[string]string{
+			"http://api.test/v1/items": "http://127.0.0.1:8080/api/items?key=colour&page=2",
+			"/v1/items":                "/api/items?key=colour&page=2",
+			"/login":                   "http://api.test/login?key=colour&page=2",
+			"":                         "?key=colour&page=2",
+		} {
+			got := r.get("/api/items?key=colour", "X-Link", link)
+			assert.Equal(t, want, got.header.Get("Location"))
+			assert.Equal(t, want, got.header.Get("Content-Location"))
+			assert.Equal(t, "<"+want+">", got.header.Get("Link"))
+		}
+	})
+}
+
 // chunked hides a body's length from the client.
 func chunked(text string) io.Reader { return io.MultiReader(strings.NewReader(text)) }
 

@@ -27,7 +27,7 @@ func guard(c *config.Config, r *http.Request) *answer {
 		return unknownHost.saying("the proxy is not known by this name; if it should be, add the name with --host or under hosts")
 	case isCrossOrigin(r):
 		return crossOrigin.saying("requests from other sites' web pages are refused")
-	case climbs(r.URL.Path):
+	case hasDotDot(r.URL.Path):
 		return badRequest.saying(`a path must have no ".." segment`)
 	}
 	return nil
@@ -58,12 +58,13 @@ func isCrossOrigin(r *http.Request) bool {
 	return err != nil || !strings.EqualFold(u.Host, r.Host)
 }
 
-// climbs reports whether an upstream might read a decoded path as leading above the one in its URL. Some servers take a
+// decodeAgain undoes the escapes that could hide a ".." segment. Unlike [url.PathUnescape], it is not stopped by a stray "%".
+var decodeAgain = strings.NewReplacer("%2e", ".", "%2E", ".", "%2f", "/", "%2F", "/", "%5c", `\`, "%5C", `\`, "%3b", ";", "%3B", ";")
+
+// hasDotDot reports whether an upstream might read a decoded path as leading above the one in its URL. Some servers take a
 // backslash for a slash, drop what follows a semicolon, or decode twice.
-func climbs(path string) bool {
-	if decodedAgain, err := url.PathUnescape(path); err == nil {
-		path = decodedAgain
-	}
+func hasDotDot(path string) bool {
+	path = decodeAgain.Replace(path)
 	for segment := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
 		if name, _, _ := strings.Cut(segment, ";"); name == ".." {
 			return true
@@ -72,9 +73,11 @@ func climbs(path string) bool {
 	return false
 }
 
-// tokenHeaders are where a client may put the proxy's token. All but the first are where SDKs put an API key, so the token
-// can be given in its place.
-var tokenHeaders = []string{"Sluice-Token", "Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Proxy-Authorization"}
+// tokenHeaders are where a client may put the proxy's token. Besides its own, they are where SDKs put an API key, so the
+// token can be given in its place.
+var tokenHeaders = []string{
+	"Sluice-Token", "X-Sluice-Token", "Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Proxy-Authorization",
+}
 
 // takeToken reports whether a request has the token, or needs none. It removes the headers that have it, so that the
 // token does not reach an upstream.

@@ -41,6 +41,7 @@ func TestTheGuard(t *testing.T) {
 		"GET /../admin HTTP/1.1\r\nHost: localhost":            "bad-request",
 		"GET /a/%2e%2E%2fadmin HTTP/1.1\r\nHost: localhost":    "bad-request",
 		"GET /%252e%252e/admin HTTP/1.1\r\nHost: localhost":    "bad-request",
+		"GET /%252e%252e/a%25 HTTP/1.1\r\nHost: localhost":     "bad-request",
 		"GET /..;/admin HTTP/1.1\r\nHost: localhost":           "bad-request",
 		"GET /..%5cadmin HTTP/1.1\r\nHost: localhost":          "bad-request",
 		"TRACE / HTTP/1.1\r\nHost: localhost":                  "bad-method",

@@ -4,19 +4,23 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 // linkTarget matches a URL in a Link header.
 var linkTarget = regexp.MustCompile(`<[^>]*>`)
 
-// turnLinks makes the headers of a response that lead to its upstream lead to the proxy. A client that followed a redirect
+// rewriteLinks makes the headers of a response that lead to its upstream lead to the proxy. A client that followed a redirect
 // or a link to the next page would otherwise go past the proxy, with no limit and no credential.
-func turnLinks(header http.Header, upstream *config.Upstream, from *http.Request) {
-	for i, location := range header["Location"] {
-		header["Location"][i] = throughProxy(location, upstream, from)
+func rewriteLinks(header http.Header, upstream *config.Upstream, from *http.Request) {
+	for _, name := range [...]string{"Location", "Content-Location"} {
+		for i, location := range header[name] {
+			header[name][i] = throughProxy(location, upstream, from)
+		}
 	}
 	for i, links := range header["Link"] {
 		header["Link"][i] = linkTarget.ReplaceAllStringFunc(links, func(target string) string {
@@ -25,33 +29,43 @@ func turnLinks(header http.Header, upstream *config.Upstream, from *http.Request
 	}
 }
 
-// throughProxy returns the link by which the client of a request reaches what the upstream linked to. A link to another
-// server, or one that is relative to the request's path, is right as it is.
+// throughProxy returns the link by which the client of a request reaches what the upstream linked to.
 func throughProxy(link string, upstream *config.Upstream, from *http.Request) string {
 	u, err := url.Parse(link)
-	if err != nil || u.Host == "" && !strings.HasPrefix(u.Path, "/") {
+	if err != nil {
 		return link
 	}
+	if urls.OriginOf(upstream.URL.ResolveReference(u)) != urls.OriginOf(upstream.URL) {
+		return link // it leads to another server
+	}
+	// The proxy adds the query of the upstream's URL to every request, and it may hold a credential.
+	u.RawQuery = withoutParameters(u.RawQuery, upstream.URL.Query())
+	if u.Host == "" && !strings.HasPrefix(u.Path, "/") {
+		return u.String() // it is relative to the request's path, which holds for the client's path too
+	}
+
 	target := upstream.URL.ResolveReference(u)
 	rest, underBase := config.CutPath(target.EscapedPath(), upstream.URL.EscapedPath())
-	if originOf(target) != originOf(upstream.URL) {
-		return link
-	}
 	if !underBase {
 		return target.String() // the proxy cannot reach it, and a bare path might lead to another upstream
 	}
-
 	path := upstream.Path + rest
-	if u.Host != "" || !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "//") {
+	standsAlone := path != "" && !strings.HasPrefix(path, "//") // a client would take what follows "//" for a host
+	if u.Host != "" || !standsAlone {
 		path = proxyOrigin(from) + path
 	}
 	return path + (&url.URL{RawQuery: u.RawQuery, Fragment: u.Fragment}).String()
 }
 
-// originOf returns a URL's scheme and host, without a port that the scheme implies.
-func originOf(u *url.URL) string {
-	impliedPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
-	return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), impliedPort)
+// withoutParameters removes from a raw query each parameter that has one of the unwanted names and values, however it is escaped.
+func withoutParameters(query string, unwanted url.Values) string {
+	kept := slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
+		escapedName, escapedValue, _ := strings.Cut(parameter, "=")
+		name, nameErr := url.QueryUnescape(escapedName)
+		value, valueErr := url.QueryUnescape(escapedValue)
+		return nameErr == nil && valueErr == nil && slices.Contains(unwanted[name], value)
+	})
+	return strings.Join(kept, "&")
 }
 
 // proxyOrigin returns the scheme and host by which a client called the proxy, perhaps through a server that does TLS for it.

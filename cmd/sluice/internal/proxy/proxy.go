@@ -1,9 +1,7 @@
 package proxy
 
 import (
-	"context"
 	"errors"
-	"io"
 	"log"
 	"net/http"
 	"strings"
@@ -16,7 +14,6 @@ import (
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
 	"github.com/sluice/sluice/cmd/sluice/internal/upstreams"
 	"github.com/sluice/sluice/scheduler"
-	"github.com/sluice/sluice/scheduler/statuspage"
 )
 
 // proxy is the handler of all requests.
@@ -28,52 +25,16 @@ type proxy struct {
 	// requests has an *atomic.Int64 for the name of each upstream: how many of its requests are waiting or under way.
 	requests sync.Map
 
-	// mu is held for the whole of a reload, so a request that the old generation has let go waits here for the new one.
-	mu         sync.RWMutex
-	generation *generation
-}
-
-// generation is one configuration, and what goes with it. It never changes.
-type generation struct {
-	config     *config.Config
-	upstreams  *upstreams.Set
-	statusPage http.Handler
+	generation atomic.Pointer[generation]
 }
 
 // newProxy returns a proxy that sends through base. client is nil unless the configuration names a Redis.
 func newProxy(c *config.Config, base http.RoundTripper, client redis.UniversalClient, logger *log.Logger) *proxy {
-	set := upstreams.New(c, base, client)
-	p := &proxy{log: logger, generation: &generation{c, set, statuspage.Handler(set.Scheduler)}}
+	p := &proxy{log: logger}
+	p.generation.Store(newGeneration(c, upstreams.New(c, base, client)))
 	p.pages = newPages(p)
 	return p
 }
-
-func (p *proxy) current() *generation {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	return p.generation
-}
-
-func (p *proxy) scheduler() *scheduler.Scheduler { return p.current().upstreams.Scheduler }
-
-// reload puts a configuration into effect, even if it returns an error.
-func (p *proxy) reload(ctx context.Context, c *config.Config) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	old := p.generation
-	set, err := old.upstreams.Next(ctx, c)
-	p.generation = &generation{c, set, old.statusPage}
-	if set.Scheduler != old.upstreams.Scheduler {
-		p.generation.statusPage = statuspage.Handler(set.Scheduler)
-	}
-	return err
-}
-
-// Save implements [statefile.State].
-func (p *proxy) Save(w io.Writer) error { return p.scheduler().Save(w) }
-
-// Restore implements [statefile.State].
-func (p *proxy) Restore(r io.Reader) error { return p.scheduler().Restore(r) }
 
 // ServeHTTP implements [http.Handler].
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -109,16 +70,17 @@ func (p *proxy) serve(w http.ResponseWriter, r *http.Request) *answer {
 		return g.noSuchUpstream()
 	}
 	requests := p.requestsAt(upstream.Name)
+	active := requests.Add(1)
 	defer requests.Add(-1)
-	if requests.Add(1) > g.config.MaxRequests {
-		return queueFull.saying("%s has %d requests waiting or under way, which is the most allowed", upstream.Name, g.config.MaxRequests).retryIn(0)
+	if active > g.config.MaxRequests {
+		return queueFull.saying("%s has %d requests waiting or under way, which is the most allowed", upstream.Name, g.config.MaxRequests).retrySoon()
 	}
 	request := &clientRequest{in: r, options: options, arrived: time.Now()}
 	if r.ContentLength == 0 {
 		return p.forward(w, request)
 	}
 
-	request.body, err = p.buffers.readBody(newTimedBody(w, r, g.config.ClientTimeout), r.ContentLength, g.config.MaxBody, g.config.MaxBuffered)
+	request.body, err = readBody(newTimedBody(w, r, g.config.ClientTimeout), r.ContentLength, &p.buffers, g.config)
 	defer request.body.release()
 	if err != nil {
 		return answerTo(err, g.config.MaxWait)
@@ -136,22 +98,29 @@ func (p *proxy) forward(w http.ResponseWriter, request *clientRequest) *answer {
 		}
 		f := forwarding{clientRequest: request, config: g.config, upstream: upstream, client: w}
 		err := f.run(p.log)
-		switch {
-		case err == nil:
+		if err == nil {
 			return nil
-		case request.body.wasSlow():
-			err = errSlowClient // net/http has ended the context too, which may be all that the transport saw
-		case request.in.Context().Err() != nil:
-			panic(http.ErrAbortHandler) // this closes the connection, where returning would send an empty 200
-		case errors.Is(err, scheduler.ErrClosed) && p.current() != g && request.body.canBeSent():
-			continue
 		}
-		own := answerTo(err, g.config.MaxWait)
-		if own.kind == noResponse {
-			p.log.Printf("%s: %s", upstream.Name, own.message) // not the path, which may hold a credential
+		queueAgain := errors.Is(err, scheduler.ErrClosed) && request.body.canBeSent() && g.awaitSuccessor()
+		if !queueAgain {
+			return p.answerFailure(&f, err)
 		}
-		return own
 	}
+}
+
+// answerFailure returns the own answer for a request that got err in place of a response. If its client has gone, it aborts the handler.
+func (p *proxy) answerFailure(f *forwarding, err error) *answer {
+	if f.body.wasSlow() {
+		return answerTo(errSlowClient, f.config.MaxWait) // net/http has ended the context too, which may be all that err says
+	}
+	if f.in.Context().Err() != nil {
+		panic(http.ErrAbortHandler) // this closes the connection, where returning would send an empty 200
+	}
+	own := answerTo(err, f.config.MaxWait)
+	if own.kind == noResponse {
+		p.log.Printf("%s: %s", f.upstream.Name, own.message) // not the path, which may hold a credential
+	}
+	return own
 }
 
 func (p *proxy) requestsAt(upstream string) *atomic.Int64 {

@@ -3,6 +3,8 @@ package proxy
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -245,5 +247,20 @@ func TestOwnPages(t *testing.T) {
 		assert.Regexp(t, `sluice_quota_remaining\{.*2/min.*\} 0`, metrics)
 		assert.Contains(t, metrics, `sluice_proxy_errors_total{error="no-upstream"} 1`)
 		assert.Len(t, r.seen(), 2)
+	})
+}
+
+func TestARouteIsNotNamedAfterACredentialInItsUpstreamsPath(t *testing.T) {
+	const secret = "bot123456:hunter2hunter2"
+	state := filepath.Join(t.TempDir(), "state.json")
+	file := fmt.Sprintf("state_file: %q\nupstreams:\n  api:\n    url: http://api.test/%s\n    routes: {/send: {limits: 1/min}}\n", state, secret)
+	withProxy(t, file, nil, func(t *testing.T, r *rig) {
+		r.get("/api/send")
+		assert.InDelta(t, 60, r.get("/api/send").at.Seconds(), 1)
+		r.stop()
+		saved, err := os.ReadFile(state)
+		require.NoError(t, err)
+		assert.Contains(t, string(saved), "send")
+		assert.NotContains(t, string(saved), "hunter2")
 	})
 }

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"reflect"
-	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -26,7 +25,7 @@ const (
 	// idleTimeout outlasts those of common clients. If the proxy closed a connection first, a request could be lost in it.
 	idleTimeout = 10 * time.Minute
 
-	// redisTimeout bounds each wait for Redis at the start, at a reload and at the end.
+	// redisTimeout bounds each wait for Redis at the start and at the end.
 	redisTimeout = 3 * time.Second
 
 	// maxIdleUpstreamConns lets the burst at the start of each window use the connections of the one before.
@@ -43,25 +42,6 @@ type server struct {
 	saver *autosave.Saver       // nil unless they name a state file
 
 	cutOff context.CancelFunc // ends every request, even one that has become a WebSocket
-}
-
-// checkAddress returns an error if the proxy must not listen where its settings say.
-func checkAddress(c *config.Config) error {
-	address, err := net.ResolveTCPAddr("tcp", c.Listen)
-	if err != nil {
-		return fmt.Errorf("listen: %w", err)
-	}
-	if !address.IP.IsLoopback() && c.Token == "" {
-		return fmt.Errorf("listen: anyone who reaches %s could use the proxy's quota and credentials, so it needs a token: "+
-			"set SLUICE_TOKEN, or listen on 127.0.0.1", c.Listen)
-	}
-	for _, u := range c.Upstreams {
-		isHere := u.URL.Hostname() == config.HostName(c.Listen) || u.URL.Hostname() == "localhost" && address.IP.IsLoopback()
-		if isHere && u.URL.Port() == strconv.Itoa(address.Port) {
-			return fmt.Errorf("listen: %s is the address of the upstream %s too; listen on another port", c.Listen, u.Name)
-		}
-	}
-	return nil
 }
 
 // newServer returns a server that knows what was spent before it. It must be run or closed.
@@ -81,7 +61,7 @@ func newServer(ctx context.Context, c *config.Config, logger *log.Logger) (_ *se
 			return nil, fmt.Errorf("redis: %w", err)
 		}
 	}
-	s.proxy = newProxy(c, s, s.redis, logger)
+	s.proxy = newProxy(c, savingTransport{s}, s.redis, logger)
 	if c.StateFile != "" {
 		s.saver, err = autosave.Start(c.StateFile, s.proxy, func(err error) { logger.Print(err) })
 		if err != nil {
@@ -99,8 +79,12 @@ func newBaseTransport() *http.Transport {
 	return base
 }
 
-// RoundTrip sends one attempt to an upstream, and has the state saved after each step that changes it.
-func (s *server) RoundTrip(req *http.Request) (*http.Response, error) {
+// savingTransport lies under the upstreams' queues. It has the state saved when an attempt leaves and when its response comes,
+// which are the two moments that change it.
+type savingTransport struct{ server *server }
+
+func (t savingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	s := t.server
 	if s.saver != nil {
 		s.saver.Changed()
 		defer s.saver.Changed()
@@ -161,16 +145,14 @@ func (s *server) reload(load func() (*config.Config, error)) {
 		s.log.Print("not reloaded: the old configuration stays")
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), redisTimeout)
-	defer cancel()
-	if err := s.proxy.reload(ctx, c); err != nil {
+	if err := s.proxy.reload(c); err != nil {
 		logEachLine(s.log, err)
 	}
 	s.log.Print("reloaded")
 	s.logUpstreams()
 }
 
-// checkReloadable returns an error for each setting that differs, and is used only at the start.
+// checkReloadable returns an error for each changed setting that takes effect only when the proxy starts.
 func checkReloadable(old, c *config.Config) error {
 	var errs []error
 	check := func(key string, same bool) {

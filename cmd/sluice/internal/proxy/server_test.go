@@ -56,6 +56,23 @@ func TestAReloadKeepsThePauseAndTheSlots(t *testing.T) {
 	})
 }
 
+func TestAReloadKeepsThePauseOfARefusalThatIsOnItsWay(t *testing.T) {
+	refuse := refusing(1, "600")
+	slowly := func(w http.ResponseWriter, req *http.Request) {
+		time.Sleep(time.Second)
+		refuse(w, req)
+	}
+	withProxy(t, oneUpstream, slowly, func(t *testing.T, r *rig) {
+		refused := r.startGet("/a")
+		r.reload(oneUpstream + "    headers: {X-New: yes}\n")
+		assert.Zero(t, r.get("/_sluice/health").at, "the proxy's own pages do not wait for a reload")
+		assert.Equal(t, http.StatusOK, r.get("/b").status)
+		assert.Equal(t, http.StatusOK, refused().status)
+		require.Len(t, r.seen(), 3)
+		assert.GreaterOrEqual(t, r.seconds()[1], 601.0)
+	})
+}
+
 func TestAReloadDoesNotRenewTheCeiling(t *testing.T) {
 	const file = "max_wait: 30s\n" + oneUpstream + "    parallel: 1\n"
 	withProxy(t, file, taking(time.Minute), func(t *testing.T, r *rig) {

@@ -55,7 +55,7 @@ func (b *timedBody) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	start := time.Now()
-	_ = b.connection.SetReadDeadline(start.Add(b.timeout - b.waited)) // if the connection is closed, so will Read say
+	_ = b.connection.SetReadDeadline(start.Add(b.timeout - b.waited)) // it fails only if the connection is closed, which Read reports too
 	n, err := b.source.Read(p)
 	b.received += n
 	b.waited += time.Since(start)
@@ -95,7 +95,7 @@ type timedConn struct {
 }
 
 func (c timedConn) Write(p []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(c.timeout)) // if the connection is closed, so will Write say
+	_ = c.SetWriteDeadline(time.Now().Add(c.timeout)) // it fails only if the connection is closed, which Write reports too
 	return c.Conn.Write(p)
 }
 

@@ -78,7 +78,7 @@ func Open(dir string, queue *scheduler.Scheduler, limits quota.Limits, report fu
 func (r *Record) Sending(key string) error {
 	r.saver.Changed()
 	if len(r.limits) == 0 {
-		return nil // the server's next response will say what is left
+		return nil // only stated limits need the log; for learned ones, the server's next response says what is left
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

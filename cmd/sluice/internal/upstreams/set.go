@@ -3,7 +3,8 @@
 //
 // A transport's options cannot change, so a change to an upstream takes a new scheduler. That is handled as a restart
 // would be: the old one is closed and saved, and the new one is restored from it. Requests that were waiting fail with
-// [scheduler.ErrClosed], and the proxy then queues them again. Those that are under way go on.
+// [scheduler.ErrClosed], and the proxy then queues them again. Those that are under way go on, and the save waits a
+// moment for their answers.
 package upstreams
 
 import (
@@ -22,14 +23,14 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-// Set is the upstreams of one configuration. It never changes, and [Set.Next] makes its successor.
+// Set is the upstreams of one configuration. [Set.Next] makes its successor.
 type Set struct {
 	Scheduler *scheduler.Scheduler
 
 	maxWait   time.Duration
 	upstreams []*Upstream // those with longer paths first
 
-	// These pass from each set to the next.
+	// These are shared with the set's successors.
 	base  http.RoundTripper
 	redis redis.UniversalClient // may be nil
 	gates map[string]*policy.Gate
@@ -45,7 +46,7 @@ func New(c *config.Config, base http.RoundTripper, client redis.UniversalClient)
 
 // Next returns the set for a new configuration. Calls must not overlap, and s must not be used afterwards. The set that
 // it returns is usable even with an error, which means that some spends may have been forgotten.
-func (s *Set) Next(ctx context.Context, c *config.Config) (*Set, error) {
+func (s *Set) Next(c *config.Config) (*Set, error) {
 	next := *s
 	if s.isPartOf(c) {
 		next.upstreams = slices.Clone(s.upstreams)
@@ -58,7 +59,7 @@ func (s *Set) Next(ctx context.Context, c *config.Config) (*Set, error) {
 	next.maxWait = c.MaxWait
 	next.upstreams = nil
 	next.addMissing(c)
-	if err := handOver(ctx, s.Scheduler, next.Scheduler); err != nil {
+	if err := handOver(s.Scheduler, next.Scheduler); err != nil {
 		return &next, fmt.Errorf("handing over what is spent: %w", err)
 	}
 	return &next, nil
@@ -85,7 +86,21 @@ func (s *Set) addMissing(c *config.Config) {
 	slices.SortFunc(s.upstreams, func(a, b *Upstream) int { return len(b.Path) - len(a.Path) })
 }
 
-func handOver(ctx context.Context, from, to *scheduler.Scheduler) error {
+const (
+	// answerWait is how long a hand-over waits for the requests that are under way. A refusal comes back within about a
+	// second, and the wait that it asks for would be lost with the old scheduler.
+	answerWait = 2 * time.Second
+
+	// flushTimeout is how long a hand-over waits for Redis.
+	flushTimeout = 3 * time.Second
+)
+
+// handOver charges a new scheduler with what a closed one has spent, and with its pauses.
+func handOver(from, to *scheduler.Scheduler) error {
+	answersCtx, cancelAnswers := context.WithTimeout(context.Background(), answerWait)
+	defer cancelAnswers()
+	_ = from.Wait(answersCtx) // a request may well take longer, and Flush reports any trouble with Redis
+
 	var state bytes.Buffer
 	if err := from.Save(&state); err != nil {
 		return err
@@ -93,7 +108,10 @@ func handOver(ctx context.Context, from, to *scheduler.Scheduler) error {
 	if err := to.Restore(&state); err != nil {
 		return err
 	}
-	return from.Flush(ctx)
+
+	flushCtx, cancelFlush := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancelFlush()
+	return from.Flush(flushCtx)
 }
 
 // At returns the upstream that a path belongs to, or nil.

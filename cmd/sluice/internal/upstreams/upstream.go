@@ -24,6 +24,7 @@ type Upstream struct {
 }
 
 func (s *Set) newUpstream(settings *config.Upstream) *Upstream {
+	// The limits are those of each credential, so the transport keeps them. Only parallel covers the whole upstream.
 	endpoint := s.Scheduler.Endpoint(settings.Name, s.policies(settings.Name, config.Rules{Parallel: settings.Parallel})...)
 	opts := []httpsched.Option{httpsched.WithScheduler(endpoint), httpsched.WithBase(s.base), httpsched.WithMaxWait(s.maxWait)}
 	for _, l := range settings.Limits {
@@ -95,17 +96,17 @@ func (s *Set) gate(name string, slots int64) *policy.Gate {
 
 // DefaultCosts returns what a request to the upstream costs, unless it says otherwise. Of two in one unit, the later holds.
 func (u *Upstream) DefaultCosts(req *http.Request) []quota.Cost {
-	var costs []quota.Cost
+	var free, stated []quota.Cost
 	for _, rules := range [...]config.Rules{u.Rules, u.routeRules(req)} {
 		for _, l := range rules.Limits {
 			// Tokens and the like are spent by what a body holds, so a request without one needs no estimate.
 			if req.Body == nil && !quota.SameUnit(l.Unit, quota.Requests) {
-				costs = slices.Insert(costs, 0, quota.Cost{Unit: l.Unit, N: 0})
+				free = append(free, quota.Cost{Unit: l.Unit, N: 0})
 			}
 		}
-		costs = append(costs, rules.Costs...)
+		stated = append(stated, rules.Costs...)
 	}
-	return costs
+	return append(free, stated...)
 }
 
 // routeRules returns the rules of the route that a request to the upstream matches, if any does.
