@@ -9,9 +9,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -38,9 +40,20 @@ func main() {
 	parser := kong.Must(&arguments{}, kong.Name("sluice"), kong.Description("Sluice keeps programs in any language within an API's rate limits."))
 	parsed, err := parser.Parse(os.Args[1:])
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "sluice: %v; see sluice --help\n", err)
+		fmt.Fprintf(os.Stderr, "sluice: %s; see sluice --help\n", explain(err))
 		os.Exit(cli.CannotRun)
 	}
 	selected := parsed.Selected().Target.Addr().Interface().(subcommand)
 	os.Exit(selected.Execute(ctx, cli.Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}))
+}
+
+// explain returns the message for a mistake in the arguments. It does not quote a subcommand's stray argument, which is
+// the credential if a header has been given without quotes.
+func explain(err error) string {
+	mistake, isMistake := errors.AsType[*kong.ParseError](err)
+	hasSubcommand := isMistake && mistake.Context != nil && mistake.Context.Selected() != nil
+	if hasSubcommand && strings.HasPrefix(err.Error(), "unexpected argument") {
+		return "too many arguments; put quotes around a header or a limit that has spaces"
+	}
+	return err.Error()
 }

@@ -40,8 +40,8 @@ func (s *settings) boundsFor(method string) bounds {
 	if s.Timeout != nil {
 		b.timeout = *s.Timeout
 	}
-	if s.MaxBody != nil {
-		b.maxBody = *s.MaxBody
+	if s.maxBody != nil {
+		b.maxBody = *s.maxBody
 	}
 	return b
 }
@@ -69,8 +69,20 @@ func newClient(s *settings) *client {
 		httpsched.WithBase(watchedTransport{network}),
 		httpsched.WithInspector(inspect),
 	)
-	c.http = &http.Client{Transport: c.transport, CheckRedirect: checkRedirect}
+	c.http = &http.Client{Transport: c.transport, CheckRedirect: prepareRedirect}
 	return c
+}
+
+// prepareRedirect puts the request that follows a redirect ahead of the lines that have not begun. At the back of the
+// queue, it would leave quota spent on many lines and none of them finished.
+func prepareRedirect(next *http.Request, via []*http.Request) error {
+	const maxRedirects = 10
+	if len(via) >= maxRedirects {
+		return errors.New("stopped after 10 redirects")
+	}
+	*next = *next.WithContext(httpsched.ContextWith(next.Context(), scheduler.Priority(len(via))))
+	withholdFromOtherOrigins(next, via)
+	return nil
 }
 
 // newResult returns the part of a result that says which line it belongs to.

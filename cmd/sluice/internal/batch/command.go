@@ -23,7 +23,9 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/cli"
@@ -44,7 +46,7 @@ type Command struct {
 	BaseURL         string         `name:"base-url" placeholder:"URL" help:"What goes before a URL that is only a path, as in OpenAI's batch files."`
 	Parallel        int            `default:"16" help:"The most requests at once for each host and credential."`
 	Timeout         *time.Duration `placeholder:"DURATION" help:"The longest that one attempt may take, once it is sent. Default: 1m for GET and HEAD, and otherwise 30m."`
-	MaxBody         *int64         `placeholder:"BYTES" help:"A larger response is an error, and 0 leaves bodies out. Default: 1 MiB for GET, and otherwise 64 MiB."`
+	MaxBody         string         `placeholder:"SIZE" help:"A larger response is an error, and 0 leaves bodies out. Default: 1 MiB for GET, and otherwise 64 MiB."`
 	Grace           time.Duration  `default:"8s" help:"How long a request that is not idempotent has to finish after Ctrl-C or SIGTERM."`
 	RepeatUncertain bool           `help:"Send requests again even if the server may have acted on them."`
 }
@@ -54,6 +56,7 @@ type settings struct {
 	*Command
 	limits  quota.Limits
 	headers *headers
+	maxBody *int64   // nil without --max-body
 	base    *url.URL // nil without --base-url
 }
 
@@ -65,14 +68,21 @@ func (c *Command) settings() (*settings, error) {
 		return nil, errors.New("--parallel must be positive")
 	case c.Timeout != nil && *c.Timeout <= 0:
 		return nil, errors.New("--timeout must be positive")
-	case c.MaxBody != nil && *c.MaxBody < 0, c.Grace < 0:
-		return nil, errors.New("--max-body and --grace must not be negative")
+	case c.Grace < 0:
+		return nil, errors.New("--grace must not be negative")
 	}
 	s := &settings{Command: c}
 	var err error
 	s.limits, err = cli.ParseLimits(c.Limit)
 	if err != nil {
 		return nil, err
+	}
+	if c.MaxBody != "" {
+		size, err := cli.ParseSize(c.MaxBody)
+		if err != nil {
+			return nil, fmt.Errorf("--max-body %w", err)
+		}
+		s.maxBody = &size
 	}
 	if c.BaseURL != "" {
 		s.base, err = input.ParseURL(c.BaseURL)
@@ -89,6 +99,11 @@ func isFile(name string) bool { return name != "" && name != "-" }
 
 // Execute runs the batch, and returns an exit code.
 func (c *Command) Execute(ctx context.Context, streams cli.Streams) int {
+	if !signal.Ignored(syscall.SIGHUP) { // nohup ignores it, and NotifyContext would undo that
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP) // a terminal that closes is like Ctrl-C
+		defer stop()
+	}
 	report := &report{results: streams.Out, messages: streams.Err}
 	err := c.execute(ctx, streams.In, report)
 	switch {
@@ -121,6 +136,9 @@ func (c *Command) execute(ctx context.Context, source io.Reader, report *report)
 		defer file.Close()
 		source = file
 	}
+	if isTerminal(source) {
+		report.say("type a URL on each line, and end with Ctrl-D")
+	}
 
 	r := newRun(ctx, settings, report)
 	defer r.close()
@@ -140,6 +158,7 @@ func (c *Command) execute(ctx context.Context, source io.Reader, report *report)
 	}
 	defer closeLast(r.journal)
 	report.results = r.journal
+	r.warnOfSurprises()
 
 	r.spending, err = spending.Open(r.journal.Dir(), r.client.quotaQueue, settings.limits, func(err error) {
 		report.say("cannot save what has been spent, and will keep trying: %v", err)

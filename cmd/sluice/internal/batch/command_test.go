@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -277,4 +278,33 @@ func TestProgressText(t *testing.T) {
 	assert.Equal(t, "600/6600, about 10m0s left, waiting for it", progress{done: 600, total: 6600, elapsed: time.Minute, queue: queue}.String())
 	assert.Equal(t, "600/1200+, at least 1m0s left", progress{done: 600, total: 1200, totalUnknown: true, elapsed: time.Minute}.String())
 	assert.Equal(t, "0/5, estimating", progress{total: 5}.String())
+}
+
+func TestRedirectGoesAheadOfNewLines(t *testing.T) {
+	var mu sync.Mutex
+	var order []bool // whether each request followed a redirect
+	api := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		followed := strings.HasSuffix(r.URL.Path, "/")
+		mu.Lock()
+		order = append(order, followed)
+		mu.Unlock()
+		if !followed {
+			http.Redirect(w, r, r.URL.Path+"/", http.StatusMovedPermanently)
+		}
+	})
+	got := runWith(t, api.gets(numbers(20)...), "--limit", "1/25ms")
+	assert.Equal(t, cli.Succeeded, got.code)
+	assert.Less(t, slices.Index(order, true), 10, "in order of arrival, it would follow all 20 lines")
+}
+
+func TestArrayWithAnObjectOnEachLine(t *testing.T) {
+	api := serve(t, echoPath)
+	got := runWith(t, "[\n"+strings.Replace(api.posts("a", "b"), "}\n", "},\n", 1)+"]\n")
+	assert.Equal(t, cli.Succeeded, got.code)
+	assert.Equal(t, []string{"/a", "/b"}, bodies(got.results))
+}
+
+func TestFirstFailuresAreNamed(t *testing.T) {
+	api := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+	assert.Equal(t, 3, strings.Count(runWith(t, api.gets(numbers(10)...)).messages, "failed: the status is 401"))
 }

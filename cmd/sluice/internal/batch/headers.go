@@ -93,16 +93,17 @@ func newHeaders(texts, hosts []string, base *url.URL) (*headers, error) {
 // another line, whose origin must not get the credential, so the journal keeps the first one. j may be nil.
 func (h *headers) trustByDefault(firstOfRun urls.Origin, j *journal.Journal) error {
 	first := firstOfRun
-	if j != nil && j.FirstOrigin() != "" {
+	isResumed := j != nil && j.LastSettled() > 0
+	if isResumed {
 		first = j.FirstOrigin()
 	}
 	if len(h.trusted) == 0 {
 		h.trusted = []urls.Origin{first}
 	}
-	if j != nil && j.FirstOrigin() == "" {
-		return j.SetFirstOrigin(first)
+	if j == nil || isResumed {
+		return nil
 	}
-	return nil
+	return j.SetFirstOrigin(first)
 }
 
 // withholds reports whether some of the headers are kept from an origin.
@@ -136,21 +137,16 @@ func (h *headers) forRequest(r *input.Request) http.Header {
 	return header
 }
 
-// checkRedirect takes the private headers, a line's own included, from a request that has been sent on to another
-// origin. They stay off even if it is then sent back, since the other origin has chosen that URL.
-func checkRedirect(next *http.Request, via []*http.Request) error {
-	const maxRedirects = 10
-	if len(via) >= maxRedirects {
-		return errors.New("stopped after 10 redirects")
-	}
+// withholdFromOtherOrigins takes the private headers, a line's own included, from a request that has been redirected to
+// another origin. They stay off even if it is then sent back, since the other origin has chosen that URL.
+func withholdFromOtherOrigins(next *http.Request, via []*http.Request) {
 	to := urls.OriginOf(next.URL)
 	for _, earlier := range slices.Backward(via) { // each hop, from the latest to the first
 		from := urls.OriginOf(earlier.URL)
 		if !covers(from, to) {
 			next.Header = harmlessPartOf(next.Header)
-			break
+			return
 		}
 		to = from
 	}
-	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/cmd/sluice/internal/input"
 	"github.com/sluice/sluice/cmd/sluice/internal/journal"
+	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
 // This file decides which lines a run has to deal with.
@@ -20,6 +21,18 @@ func (r *run) statusOf(line input.Line) journal.Status {
 		return journal.Unfinished
 	}
 	return r.journal.Status(line.Number)
+}
+
+// warnOfSurprises says so if the journal makes the run send more or less than its user may expect.
+func (r *run) warnOfSurprises() {
+	if r.journal.StartedOver() {
+		r.report.say("%s has gone, so its batch starts afresh", r.Output)
+	}
+	first := r.journal.FirstOrigin()
+	if r.base != nil && r.journal.LastSettled() > 0 && first != urls.OriginOf(r.base) {
+		r.report.say("this batch began at %s, which is not --base-url, and the lines that succeeded there are skipped; "+
+			"to send them again, give another --output", first)
+	}
 }
 
 // checkedLines yields the lines of source. It ends with an error if the input has changed, or the run stops.

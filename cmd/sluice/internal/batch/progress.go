@@ -47,7 +47,7 @@ func (p progress) estimate() string {
 	const longest = 1e9 // seconds; a Duration cannot hold ten times that
 
 	backlog := max(p.queue.QueueEnds.Sub(p.queue.Time), 0).Seconds()
-	if p.done == 0 && backlog == 0 {
+	if p.done == 0 && backlog <= p.elapsed.Seconds() { // the time goes into responses, and none has come to show how much
 		return "estimating"
 	}
 	doneOrQueued := max(p.done+int64(p.queue.Queued), 1)

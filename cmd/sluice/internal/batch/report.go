@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"sync"
@@ -60,7 +61,7 @@ func (r *report) write(result *journal.Result) error {
 	case result.Uncertain:
 		r.uncertainLine(result.Line)
 	case result.Failed():
-		r.failed.Add(1)
+		r.failedLine(result)
 	default:
 		r.succeeded.Add(1)
 	}
@@ -76,6 +77,15 @@ func (r *report) writeLine(line []byte) error {
 		_, r.writeErr = r.results.Write(line)
 	}
 	return r.writeErr
+}
+
+// failedLine counts a failure, and names the first few. A wrong key or a dead host is then plain long before the summary.
+func (r *report) failedLine(result *journal.Result) {
+	const mostNamed = 3
+	failures := r.failed.Add(1)
+	if failures <= mostNamed {
+		r.say("line %d failed: %s", result.Line, cmp.Or(result.Error, fmt.Sprint("the status is ", result.Status)))
+	}
 }
 
 func (r *report) uncertainLine(number int) {

@@ -182,3 +182,15 @@ func TestPostWithAnIdempotencyKeyIsSentAgain(t *testing.T) {
 	})
 	assert.Equal(t, cli.Succeeded, runWith(t, `{"url":"`+api.url+`","json":1,"headers":{"idempotency-key":"a"}}`).code)
 }
+
+func TestRunSaysWhenItSkipsOrRepeatsUnexpectedly(t *testing.T) {
+	staging, production := serve(t, echoPath), serve(t, echoPath)
+	output := tempPath(t)
+	assert.NotContains(t, runWith(t, "/a\n", "-o", output, "--base-url", staging.url).messages, "afresh")
+	assert.NotContains(t, runWith(t, "/a\n", "-o", output, "--base-url", staging.url).messages, "began at")
+	assert.Contains(t, runWith(t, "/a\n", "-o", output, "--base-url", production.url).messages, "began at "+staging.url)
+
+	require.NoError(t, os.Remove(output))
+	assert.Contains(t, runWith(t, "/a\n", "-o", output, "--base-url", production.url).messages, "starts afresh")
+	assert.Equal(t, 1, production.total())
+}

@@ -12,6 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice/sluice/cmd/sluice/internal/cli"
 )
 
 // Load reads a file, and the variables and files that it refers to. Its error has a line for each mistake.
@@ -27,6 +29,9 @@ func Load(path string) (*Config, error) {
 	}
 	return c, nil
 }
+
+// syntaxAdvice names the commonest causes of a syntax error, which the YAML library's messages do not.
+const syntaxAdvice = "indent with spaces and not tabs, and inside { } or [ ] put quotes around a value that has ${...}"
 
 func parseYAML(path string) (*yaml.Node, error) {
 	data, err := os.ReadFile(path)
@@ -44,7 +49,7 @@ func parseYAML(path string) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return documents[0], nil
 		case err != nil:
-			return nil, fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("%s: %s (%s)", path, strings.TrimPrefix(err.Error(), "yaml: "), syntaxAdvice)
 		case document.Content[0].Tag == "!!null": // an empty document, as after a last "---", does no harm
 		case len(documents) > 0:
 			return nil, fmt.Errorf("%s: line %d: a second document begins; remove the ---", path, document.Line)
@@ -65,8 +70,8 @@ func readConfig(root node) *Config {
 		"client_timeout": into(&c.ClientTimeout, ParseDuration),
 		"drain_timeout":  into(&c.DrainTimeout, ParseDuration),
 		"max_requests":   into(&c.MaxRequests, parseCount),
-		"max_body":       into(&c.MaxBody, parseSize),
-		"max_buffered":   into(&c.MaxBuffered, parseSize),
+		"max_body":       into(&c.MaxBody, cli.ParseSize),
+		"max_buffered":   into(&c.MaxBuffered, cli.ParseSize),
 		"redis":          into(&c.Redis, parseRedis),
 		"tenants":        c.readTenants,
 		"state_file": func(n node) {

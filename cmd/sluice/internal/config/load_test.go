@@ -157,6 +157,8 @@ func TestMistakesAreReportedByLineAndName(t *testing.T) {
 		{"POST /embeddings", "/users/{id", "line 30: upstreams.llm.routes./users/{id: must be like"},
 		{"POST /embeddings", "/v1/embeddings", "begins with the path that the url has already"},
 		{"POST /embeddings", "/{a}/b: {}\n      /a/{b}", "line 31: upstreams.llm.routes./a/{b}: overlaps an earlier route"},
+		{"cost: 3", "cost: {tokens: many}", "cost.tokens: must be like"},
+		{"cost: 3", "cost: {X-Key:hunter2}", `put a space after "X-Key:"`},
 		{"cost: 3", "costs: 3", "line 30: upstreams.llm.routes.POST /embeddings.costs: unknown key"},
 		{"  gold: 4", "\tgold: 4", "line 12"},
 		{"tenants:", "---\ntenants:", "line 11: a second document"},
@@ -177,4 +179,16 @@ func TestAllMistakesAreReportedAtOnce(t *testing.T) {
 	_, err := load(t, t.TempDir(), strings.NewReplacer("5m", "soon", "parallel", "at_once").Replace(full))
 	require.Error(t, err)
 	assert.Len(t, strings.Split(err.Error(), "\n"), 3)
+}
+
+func TestDurationsAreSpeltAsInLimits(t *testing.T) {
+	for text, want := range map[string]time.Duration{"1h30m": 90 * time.Minute, "5min": 5 * time.Minute, "2 Hours": 2 * time.Hour, "1d": 24 * time.Hour} {
+		got, err := config.ParseDuration(text)
+		require.NoError(t, err, text)
+		assert.Equal(t, want, got, text)
+	}
+	for _, text := range []string{"30", "0s", "-1m", "soon"} {
+		_, err := config.ParseDuration(text)
+		assert.Error(t, err, text)
+	}
 }

@@ -86,6 +86,12 @@ func (n node) entries(spelling func(string) string) []entry {
 	for pair := range slices.Chunk(n.Content, 2) {
 		key, value := pair[0], pair[1]
 		text := strings.TrimSpace(key.Value)
+		// In "{X-Api-Key:secret}", YAML takes the value for part of the key, which errors show.
+		name, _, hasColon := strings.Cut(text, ":")
+		if hasColon && value.Tag == "!!null" && !strings.Contains(name, "/") {
+			n.child(value, n.name, key.Line).fail("put a space after %q", name+":")
+			continue
+		}
 		e := entry{text, n.child(value, strings.TrimPrefix(n.name+"."+text, "."), key.Line)}
 		switch first, repeated := lineOf[spelling(text)]; {
 		case key.Tag == "!!merge":

@@ -9,7 +9,7 @@ import (
 
 	"github.com/sourcegraph/conc/panics"
 
-	"github.com/sluice/sluice/cmd/sluice/internal/urls"
+	"github.com/sluice/sluice/cmd/sluice/internal/credential"
 )
 
 func (u *Upstream) readRoutes(routes []entry) {
@@ -60,7 +60,7 @@ func wholePattern(text, basePath string) (string, error) {
 func withoutCredentials(basePath string) string {
 	segments := strings.Split(basePath, "/")
 	for i, segment := range segments {
-		if urls.MayBeCredential(segment) {
+		if credential.CouldBe(segment) {
 			segments[i] = fmt.Sprintf("{hidden%d}", i)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/cli"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -92,7 +93,13 @@ func parseHeaderName(text string) (string, error) {
 	return http.CanonicalHeaderKey(name), nil
 }
 
+// shellVariable matches a value that ends as "Bearer $TOKEN" does.
+var shellVariable = regexp.MustCompile(`(^|\s)\$[A-Z][A-Z0-9_]*$`)
+
 func parseHeaderValue(text string) (string, error) {
+	if shellVariable.MatchString(text) {
+		return "", errors.New("would be sent as it stands; write a variable as ${NAME}")
+	}
 	if strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return "", errors.New("must be one line of plain ASCII text")
 	}
@@ -104,7 +111,19 @@ func (r *Rules) fields() fields {
 	return fields{
 		"limits":   r.readLimits,
 		"parallel": into(&r.Parallel, parseCount),
-		"cost":     into(&r.Costs, ParseCosts),
+		"cost":     r.readCosts,
+	}
+}
+
+// readCosts reads costs as a header has them, or a mapping from units to numbers.
+func (r *Rules) readCosts(n node) {
+	if n.Kind != yaml.MappingNode {
+		r.Costs = valueOf(n, ParseCosts)
+		return
+	}
+	for _, unit := range n.entries(keySpelling) {
+		parse := func(number string) ([]quota.Cost, error) { return ParseCosts(unit.key + "=" + number) }
+		r.Costs = append(r.Costs, valueOf(unit.node, parse)...)
 	}
 }
 
@@ -118,9 +137,7 @@ func (r *Rules) readLimits(n node) {
 		unit.check(checkUnit(unit.key))
 		all := UnitLimits{Unit: unit.key}
 		for _, item := range unit.items() {
-			var limits []quota.Limit
-			into(&limits, quota.ParseLimits)(item)
-			all.Limits = append(all.Limits, limits...)
+			all.Limits = append(all.Limits, valueOf(item, cli.ParseLimitText)...)
 		}
 		r.Limits = append(r.Limits, all)
 	}

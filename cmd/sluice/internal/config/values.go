@@ -11,10 +11,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/sluice/sluice/quota"
 )
 
 // This file reads single values.
@@ -57,7 +58,7 @@ func readVariable(name string) (string, error) {
 	case value != "":
 		return value, nil
 	case variableName.MatchString(name):
-		return "", fmt.Errorf("the environment variable %s is not set", name)
+		return "", fmt.Errorf("the environment variable %s is not set, or is empty", name)
 	}
 	return "", errors.New("must name an environment variable that is set, such as API_KEY")
 }
@@ -103,6 +104,9 @@ func asText(text string) (string, error) { return text, nil }
 // ParseDuration reads a positive length of time.
 func ParseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+	if limits, limitErr := quota.ParseLimits("1/" + text); err != nil && limitErr == nil {
+		d, err = limits[0].Per, nil // a limit's period has more spellings, such as 5min and 1d
+	}
 	if err != nil || d <= 0 {
 		return 0, fmt.Errorf("must be a time above zero, such as 30s, 5m or 2h, and not %q", text)
 	}
@@ -115,15 +119,6 @@ func parseCount(text string) (int64, error) {
 		return 0, fmt.Errorf("must be a whole number above zero, and not %q", text)
 	}
 	return n, nil
-}
-
-func parseSize(text string) (int64, error) {
-	n, err := humanize.ParseBytes(text)
-	ambiguous := strings.Contains(text, ",") // 1,5 MB would be read as 15
-	if err != nil || ambiguous || n > math.MaxInt/2 {
-		return 0, fmt.Errorf("must be a size, such as 512KiB or 8MB, and not %q", text)
-	}
-	return int64(n), nil
 }
 
 func parseWeight(text string) (float64, error) {

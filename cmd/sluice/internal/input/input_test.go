@@ -38,7 +38,7 @@ func TestObjects(t *testing.T) {
 
 func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"url":"http://a"},`:                    "not valid JSON at byte 19",
+		`{"url":"http://a"};`:                    "not valid JSON at byte 19",
 		`{`:                                      "put one whole object on each line",
 		`[{"url":"http://a"}]`:                   "JSON array",
 		`{}`:                                     `needs a "url"`,

@@ -38,7 +38,7 @@ func Lines(r io.Reader) iter.Seq2[Line, error] {
 				return
 			}
 			text := bytes.TrimFunc(raw, isPadding)
-			if len(text) > 0 && text[0] != '#' {
+			if hasContent(text) {
 				line := Line{Number: number, tooLong: len(raw) > MaxLine}
 				if !line.tooLong {
 					line.Text = string(text)
@@ -52,6 +52,12 @@ func Lines(r io.Reader) iter.Seq2[Line, error] {
 			}
 		}
 	}
+}
+
+// hasContent reports whether a trimmed line is more than a blank, a comment or a bracket of a JSON array that has an
+// object on each line.
+func hasContent(text []byte) bool {
+	return len(text) > 0 && text[0] != '#' && string(text) != "[" && string(text) != "]"
 }
 
 // isPadding reports whether r is dropped from the ends of a line. Besides the separators, that is so for any invisible mark.

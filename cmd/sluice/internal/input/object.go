@@ -12,7 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/sluice/sluice/cmd/sluice/internal/urls"
+	"github.com/sluice/sluice/cmd/sluice/internal/credential"
 )
 
 var knownKeys = []string{"url", "id", "custom_id", "method", "headers", "json", "body"}
@@ -22,7 +22,7 @@ type object map[string]gjson.Result
 
 // readObject fills in the request from a line that is a JSON object.
 func (r *Request) readObject(base *url.URL) error {
-	o, err := parseObject(r.Text)
+	o, err := parseObject(strings.TrimSuffix(r.Text, ",")) // the comma of a JSON array
 	if err != nil {
 		return err
 	}
@@ -60,7 +60,7 @@ func parseObject(text string) (object, error) {
 
 // quoteKey quotes a key, unless it could be a misplaced credential.
 func quoteKey(key string) string {
-	if urls.MayBeCredential(key) {
+	if credential.CouldBe(key) {
 		return fmt.Sprintf("that begins %.4q", key)
 	}
 	return fmt.Sprintf("%q", key)

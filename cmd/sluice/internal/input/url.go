@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/credential"
 	"github.com/sluice/sluice/cmd/sluice/internal/urls"
 )
 
@@ -19,6 +20,9 @@ func ParseURL(text string) (*url.URL, error) { return parseURL(strings.TrimFunc(
 
 func parseURL(text string, base *url.URL) (*url.URL, error) {
 	u, err := url.Parse(text)
+	if err == nil {
+		u.RawPath = urls.EscapedPath(u)
+	}
 	isPath := strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "//")
 	switch {
 	case len(text) > maxURL:
@@ -28,7 +32,7 @@ func parseURL(text string, base *url.URL) (*url.URL, error) {
 	case strings.ContainsFunc(text, isSeparator):
 		return nil, errors.New("it has a space or a quote inside; put one URL on a line, and write a space as %20")
 	case err != nil:
-		return nil, errors.New("it is not a valid URL")
+		return nil, errors.New("it is not a valid URL that begins with http:// or https://")
 	case isPath && base == nil:
 		return nil, errors.New("it is only a path; give --base-url")
 	case isPath:
@@ -75,7 +79,7 @@ func Redacted(u *url.URL) string {
 	if u.User != nil {
 		// Many APIs take a key in place of the user's name, with no password or a fixed one.
 		password, _ := u.User.Password()
-		if password == "" || urls.MayBeCredential(u.User.Username()) {
+		if password == "" || credential.CouldBe(u.User.Username()) {
 			shown.User = url.User(hidden)
 		}
 	}
@@ -83,7 +87,7 @@ func Redacted(u *url.URL) string {
 	for i, pair := range pairs {
 		name, value, _ := strings.Cut(pair, "=")
 		plainName := withoutSeparators.Replace(strings.ToLower(name))
-		if slices.Contains(secretParameters, plainName) || slices.Contains(ambiguousParameters, plainName) && urls.MayBeCredential(value) {
+		if slices.Contains(secretParameters, plainName) || slices.Contains(ambiguousParameters, plainName) && credential.CouldBe(value) {
 			pairs[i] = name + "=" + hidden
 		}
 	}

@@ -44,6 +44,7 @@ type Journal struct {
 	history      history
 	hasStale     bool // the output has failures that are not uncertain, or a torn or blank line
 	hasUncertain bool
+	startedOver  bool
 }
 
 // Open takes the output at path for this process, and reads what earlier runs did. It changes no output that
@@ -70,7 +71,8 @@ func (j *Journal) open(path string) (err error) {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file; leave out --output to write to standard output", path)
 	case info.Size() > 0 && !exists(j.descriptionPath()):
-		return fmt.Errorf("%s is not empty, and has no journal at %s to show that sluice run wrote it; remove it, or give another --output", path, j.Dir())
+		return fmt.Errorf("%s is not empty, and has no journal at %s to show that sluice run wrote it; "+
+			"if it was moved, move its journal too, and otherwise remove it or give another --output", path, j.Dir())
 	}
 	if err := j.takeLock(); err != nil {
 		return err
@@ -83,6 +85,7 @@ func (j *Journal) open(path string) (err error) {
 		return err
 	}
 	if !exists(j.path) || j.description.Version == 0 {
+		j.startedOver = j.FirstOrigin() != ""
 		return j.startAfresh()
 	}
 	if err := j.slots.eachActed(func(number int) { j.history.raise(number, Abandoned) }); err != nil {
@@ -162,6 +165,9 @@ func (j *Journal) startAfresh() error {
 	}
 	return output.Close()
 }
+
+// StartedOver reports whether Open found the journal of a batch whose output had gone.
+func (j *Journal) StartedOver() bool { return j.startedOver }
 
 // FirstOrigin returns the origin of the batch's first request, or "" if none has been recorded.
 func (j *Journal) FirstOrigin() urls.Origin { return j.description.FirstOrigin }

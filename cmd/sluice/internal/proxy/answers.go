@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/policy"
+	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
 )
@@ -84,9 +85,13 @@ func answerTo(err error, maxWait time.Duration) *answer {
 	case errors.Is(err, errBadBody), errors.Is(err, policy.ErrCostTooHigh):
 		return badRequest.saying("%v", err)
 	case errors.Is(err, policy.ErrNoCost):
-		return badRequest.saying("%v; send a header such as %q, or give the upstream or the route a cost", err, "Sluice-Cost: tokens=1200")
+		return badRequest.saying("%v; send the header Sluice-Cost: UNIT=NUMBER, or give the upstream or the route a cost. "+
+			"If the limit is meant to count requests, its unit must be %s", err, quota.Requests)
 	case errors.Is(err, scheduler.ErrClosed):
 		return stopping.saying("the proxy is stopping, and the upstream has not served this request").retrySoon()
+	case isLimited && limited.Policy == "pause":
+		wait := time.Until(limited.Until)
+		return waitTooLong.saying("the upstream has refused a request and asked for a wait, of which %v is left", wait.Round(time.Second)).retryIn(wait)
 	case isLimited:
 		return waitTooLong.saying("%v", err).retryIn(time.Until(limited.Until))
 	case errors.Is(err, scheduler.ErrQueueTimeout), errors.Is(err, httpsched.ErrSignatureExpired):

@@ -15,8 +15,8 @@
 //  3. The Sluice-* headers become job options (options.go), and the body is read into memory if it fits (body.go, buffer.go).
 //  4. An [httputil.ReverseProxy] passes the request to the upstream's transport, where it waits (forward.go). If a reload
 //     replaces that transport meanwhile, this step is repeated in the next generation.
-//  5. The response is copied to the client, with its links rewritten to lead to the proxy (links.go). If there is no
-//     response, the client gets an own answer (answers.go).
+//  5. The response is copied to the client, with its links and cookies rewritten for the proxy (links.go, cookies.go).
+//     If there is no response, the client gets an own answer (answers.go).
 //
 // command.go reads the flags, generation.go replaces one configuration with the next,
 // and server.go has the life of the process: listening, reloading and draining.

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,12 +15,15 @@ const (
 	// drainPoll is how often a drain looks at what is left.
 	drainPoll = 50 * time.Millisecond
 
-	// answerGrace is how long the requests that are still waiting at the end of a drain have to take their answers.
+	// answerGrace is how long clients have to take the own answers that they get at the end of a drain.
 	answerGrace = time.Second
 )
 
+// errCutOff ends the requests that are still under way at the end of a drain.
+var errCutOff = errors.New("the proxy stopped first")
+
 // drain takes no more requests, and serves those that it has for up to the drain timeout. Any that cannot start in that
-// time get an own answer. Any that are still under way at its end are cut off.
+// time get an own answer. Any that are still under way at its end are cut off, with an own answer if no response has begun.
 func (s *server) drain() {
 	timeout := s.proxy.current().config.DrainTimeout
 	deadline := time.Now().Add(timeout)
@@ -44,8 +48,11 @@ func (s *server) drain() {
 	if active := s.proxy.activeRequests(); active > 0 {
 		s.log.Printf("cutting off %d requests", active)
 	}
-	s.cutOff()
-	_ = s.http.Close() // Shutdown has closed the listener already
+	s.cutOff(errCutOff)
+	answersCtx, cancelAnswers := context.WithTimeout(context.Background(), answerGrace)
+	defer cancelAnswers()
+	_ = s.http.Shutdown(answersCtx) // if it runs out of time, Close ends the rest
+	_ = s.http.Close()              // the listener is closed already
 }
 
 // allWaitPast reports whether every request is queued, and none can start before a deadline. One that is under way may yet

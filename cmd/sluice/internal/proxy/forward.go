@@ -68,7 +68,7 @@ func (f *forwarding) rewrite(r *httputil.ProxyRequest) {
 func upstreamURL(upstream *config.Upstream, in *url.URL) *url.URL {
 	out := *upstream.URL
 	out.Path += strings.TrimPrefix(in.Path, upstream.Path)
-	out.RawPath = upstream.URL.EscapedPath() + strings.TrimPrefix(in.EscapedPath(), upstream.Path)
+	out.RawPath = upstream.URL.EscapedPath() + strings.TrimPrefix(urls.EscapedPath(in), upstream.Path)
 	if out.Path == "" {
 		out.Path = "/"
 	}
@@ -95,6 +95,7 @@ func (f *forwarding) jobOptions(out *http.Request) []scheduler.JobOption {
 func (f *forwarding) amendResponse(resp *http.Response) error {
 	resp.Header.Del(errorHeader) // only an own answer has it
 	rewriteLinks(resp.Header, f.upstream.Upstream, f.in)
+	rewriteCookies(resp.Header, f.upstream.Upstream, f.in)
 	if f.in.Header.Get("Sec-Fetch-Site") != "" {
 		// A browser is asking. A page from the upstream would have the proxy's origin, so its scripts would pass the guard.
 		resp.Header.Add("Content-Security-Policy", "sandbox")

@@ -5,7 +5,9 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/cookiejar"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -259,5 +261,45 @@ func TestAClientThatLeavesCostsNothing(t *testing.T) {
 		assert.Equal(t, http.StatusOK, stays().status)
 		assert.InDeltaSlice(t, []float64{0, 60}, r.seconds(), 1)
 		assert.Len(t, r.seen(), 2)
+	})
+}
+
+func TestAPathKeepsItsEscapesBesideCharactersThatLackThem(t *testing.T) {
+	withProxy(t, "upstreams:\n  api: http://api.test/v1\n", nil, func(t *testing.T, r *rig) {
+		r.readReply(r.connect("GET /api/a%2Fb|{é} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+		require.Len(t, r.seen(), 1)
+		assert.Equal(t, "/v1/a%2Fb%7C%7B%C3%A9%7D", r.seen()[0].RequestURI)
+	})
+}
+
+func TestCookiesGoBackToTheirOwnUpstreamOnly(t *testing.T) {
+	login := func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/v1/login" {
+			w.Header().Add("Set-Cookie", "all=1; path=/; Domain=a.test; Secure; HttpOnly")
+			w.Header().Add("Set-Cookie", "base=2; Path=/v1")
+			w.Header().Add("Set-Cookie", "deep=3; Path=/v1/deep")
+		}
+		_, _ = io.WriteString(w, req.Header.Get("Cookie"))
+	}
+	withProxy(t, "upstreams:\n  a: http://a.test/v1\n  b: http://b.test\n", login, func(t *testing.T, r *rig) {
+		r.client.Jar, _ = cookiejar.New(nil)
+		assert.Equal(t, "all=1; Path=/a; HttpOnly", r.get("/a/login").header.Get("Set-Cookie"))
+		assert.Equal(t, "all=1; base=2", r.get("/a/me").body)
+		assert.Equal(t, "deep=3; all=1; base=2", r.get("/a/deep/x").body)
+		assert.Empty(t, r.get("/b/me").body)
+	})
+}
+
+func TestAnOutageIsLoggedOnceAtEachEnd(t *testing.T) {
+	var attempts atomic.Int64
+	flaky := func(http.ResponseWriter, *http.Request) {
+		if attempts.Add(1) <= 2 {
+			panic(http.ErrAbortHandler)
+		}
+	}
+	withProxy(t, oneUpstream, flaky, func(t *testing.T, r *rig) {
+		assert.Equal(t, http.StatusOK, r.get("/").status)
+		assert.Equal(t, 1, strings.Count(r.logged(), "api.test gives no response: EOF"))
+		assert.Equal(t, 1, strings.Count(r.logged(), "api.test responds again"))
 	})
 }

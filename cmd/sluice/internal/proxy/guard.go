@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
+	"github.com/sluice/sluice/cmd/sluice/internal/credential"
 )
 
 // This file decides who may use the proxy. Whoever can, can use its credentials. On loopback that should be the programs
@@ -73,20 +74,14 @@ func hasDotDot(path string) bool {
 	return false
 }
 
-// tokenHeaders are where a client may put the proxy's token. Besides its own, they are where SDKs put an API key, so the
-// token can be given in its place.
-var tokenHeaders = []string{
-	"Sluice-Token", "X-Sluice-Token", "Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Proxy-Authorization",
-}
-
-// takeToken reports whether a request has the token, or needs none. It removes the headers that have it, so that the
-// token does not reach an upstream.
+// takeToken reports whether a request has the token, or needs none. It may be in Sluice-Token, or in any header in which an
+// SDK puts its API key. takeToken removes the headers that have it, so that it does not reach an upstream.
 func takeToken(token string, header http.Header) (allowed bool) {
 	if token == "" {
 		return true
 	}
-	for _, name := range tokenHeaders {
-		hasToken := slices.ContainsFunc(header[name], func(value string) bool {
+	for name, values := range header {
+		hasToken := credential.SuggestedBy(name) && slices.ContainsFunc(values, func(value string) bool {
 			return sameSecret(value, token) || sameSecret(afterScheme(value), token)
 		})
 		if hasToken {

@@ -14,12 +14,18 @@ import (
 // linkTarget matches a URL in a Link header.
 var linkTarget = regexp.MustCompile(`<[^>]*>`)
 
+// isLocation reports whether a header holds one URL, as Location, Content-Location and Azure's Operation-Location do.
+func isLocation(name string) bool { return name == "Location" || strings.HasSuffix(name, "-Location") }
+
 // rewriteLinks makes the headers of a response that lead to its upstream lead to the proxy. A client that followed a redirect
 // or a link to the next page would otherwise go past the proxy, with no limit and no credential.
 func rewriteLinks(header http.Header, upstream *config.Upstream, from *http.Request) {
-	for _, name := range [...]string{"Location", "Content-Location"} {
-		for i, location := range header[name] {
-			header[name][i] = throughProxy(location, upstream, from)
+	for name, locations := range header {
+		if !isLocation(name) {
+			continue
+		}
+		for i, location := range locations {
+			locations[i] = throughProxy(location, upstream, from)
 		}
 	}
 	for i, links := range header["Link"] {
@@ -39,10 +45,11 @@ func throughProxy(link string, upstream *config.Upstream, from *http.Request) st
 		return link // it leads to another server
 	}
 	// The proxy adds the query of the upstream's URL to every request, and it may hold a credential.
-	u.RawQuery = withoutParameters(u.RawQuery, upstream.URL.Query())
-	if u.Host == "" && !strings.HasPrefix(u.Path, "/") {
-		return u.String() // it is relative to the request's path, which holds for the client's path too
+	query := withoutParameters(u.RawQuery, upstream.URL.Query())
+	if u.Host == "" && !strings.HasPrefix(u.Path, "/") { // it is relative to the request's path, so it holds for the client's too
+		return strings.Replace(link, "?"+u.RawQuery, "?"+query, 1)
 	}
+	u.RawQuery = query
 
 	target := upstream.URL.ResolveReference(u)
 	rest, underBase := config.CutPath(target.EscapedPath(), upstream.URL.EscapedPath())
@@ -68,9 +75,14 @@ func withoutParameters(query string, unwanted url.Values) string {
 	return strings.Join(kept, "&")
 }
 
-// proxyOrigin returns the scheme and host by which a client called the proxy, perhaps through a server that does TLS for it.
+// isOverTLS reports whether a client has called through a server that does TLS for the proxy.
+func isOverTLS(r *http.Request) bool {
+	return strings.EqualFold(r.Header.Get("X-Forwarded-Proto"), "https")
+}
+
+// proxyOrigin returns the scheme and host by which a client called the proxy.
 func proxyOrigin(r *http.Request) string {
-	if strings.EqualFold(r.Header.Get("X-Forwarded-Proto"), "https") {
+	if isOverTLS(r) {
 		return "https://" + r.Host
 	}
 	return "http://" + r.Host

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"log"
 	"net/http"
@@ -113,7 +114,7 @@ func (p *proxy) answerFailure(f *forwarding, err error) *answer {
 	if f.body.wasSlow() {
 		return answerTo(errSlowClient, f.config.MaxWait) // net/http has ended the context too, which may be all that err says
 	}
-	if f.in.Context().Err() != nil {
+	if cause := context.Cause(f.in.Context()); cause != nil && !errors.Is(cause, errCutOff) {
 		panic(http.ErrAbortHandler) // this closes the connection, where returning would send an empty 200
 	}
 	own := answerTo(err, f.config.MaxWait)

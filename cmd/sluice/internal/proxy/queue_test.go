@@ -264,3 +264,20 @@ func TestARouteIsNotNamedAfterACredentialInItsUpstreamsPath(t *testing.T) {
 		assert.NotContains(t, string(saved), "hunter2")
 	})
 }
+
+func TestAGetNeedsACostInAnyUnitButTokens(t *testing.T) {
+	withProxy(t, oneUpstream+"    limits: {weight: 10/min, input_tokens: 10/min}\n", nil, func(t *testing.T, r *rig) {
+		got := r.get("/")
+		assert.Equal(t, "bad-request", got.own())
+		assert.Contains(t, got.body, "weight")
+		assert.Equal(t, http.StatusOK, r.get("/", "Sluice-Cost", "weight=10").status)
+	})
+}
+
+func TestAKeyInTheUpstreamsURLHasOneQuota(t *testing.T) {
+	withProxy(t, "upstreams:\n  api: {url: 'http://api.test?key=real', limits: 1/min}\n", nil, func(t *testing.T, r *rig) {
+		r.get("/api", "Authorization", "Bearer one placeholder")
+		r.get("/api", "Authorization", "Bearer another")
+		assert.InDeltaSlice(t, []float64{0, 60}, r.seconds(), 1)
+	})
+}

@@ -41,7 +41,7 @@ type server struct {
 	redis redis.UniversalClient // nil unless the settings name one
 	saver *autosave.Saver       // nil unless they name a state file
 
-	cutOff context.CancelFunc // ends every request, even one that has become a WebSocket
+	cutOff context.CancelCauseFunc // ends every request, even one that has become a WebSocket
 }
 
 // newServer returns a server that knows what was spent before it. It must be run or closed.
@@ -61,12 +61,14 @@ func newServer(ctx context.Context, c *config.Config, logger *log.Logger) (_ *se
 			return nil, fmt.Errorf("redis: %w", err)
 		}
 	}
-	s.proxy = newProxy(c, savingTransport{s}, s.redis, logger)
+	watcher := &attemptWatcher{base: s.base, log: logger}
+	s.proxy = newProxy(c, watcher, s.redis, logger)
 	if c.StateFile != "" {
 		s.saver, err = autosave.Start(c.StateFile, s.proxy, func(err error) { logger.Print(err) })
 		if err != nil {
 			return nil, err
 		}
+		watcher.saver = s.saver
 	}
 	return s, nil
 }
@@ -79,24 +81,11 @@ func newBaseTransport() *http.Transport {
 	return base
 }
 
-// savingTransport lies under the upstreams' queues. It has the state saved when an attempt leaves and when its response comes,
-// which are the two moments that change it.
-type savingTransport struct{ server *server }
-
-func (t savingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	s := t.server
-	if s.saver != nil {
-		s.saver.Changed()
-		defer s.saver.Changed()
-	}
-	return s.base.RoundTrip(req)
-}
-
 // serve takes requests from a listener, in the background. If that fails, the channel has the error.
 func (s *server) serve(listener net.Listener) <-chan error {
 	clientTimeout := s.proxy.current().config.ClientTimeout
 	var requestsCtx context.Context
-	requestsCtx, s.cutOff = context.WithCancel(context.Background())
+	requestsCtx, s.cutOff = context.WithCancelCause(context.Background())
 	s.http = &http.Server{
 		Handler:           s.proxy,
 		BaseContext:       func(net.Listener) context.Context { return requestsCtx },
@@ -176,7 +165,10 @@ func (s *server) close() error {
 	if s.proxy != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), redisTimeout)
 		defer cancel()
-		errs = append(errs, s.proxy.scheduler().Close(), s.proxy.scheduler().Flush(ctx))
+		errs = append(errs, s.proxy.scheduler().Close())
+		if err := s.proxy.scheduler().Flush(ctx); err != nil {
+			errs = append(errs, fmt.Errorf("redis has not heard of all that was spent: %w", err))
+		}
 	}
 	if s.redis != nil {
 		errs = append(errs, s.redis.Close())

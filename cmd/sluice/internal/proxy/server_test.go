@@ -148,7 +148,8 @@ func TestDrain(t *testing.T) {
 		withProxy(t, oneUpstream+"    parallel: 1\n", taking(time.Hour), func(t *testing.T, r *rig) {
 			underWay, waiting := r.startGet("/"), r.startGet("/")
 			r.stop()
-			assert.Error(t, underWay().err, "and not an empty 200")
+			assert.Equal(t, "no-response", underWay().own())
+			assert.Contains(t, underWay().body, "the proxy stopped first")
 			assert.Equal(t, "stopping", waiting().own())
 			assert.InDelta(t, 26, r.now().Seconds(), 0.1)
 		})
@@ -187,6 +188,8 @@ func TestBadArguments(t *testing.T) {
 		"no user or password":         {Upstream: "http://me:hunter2@api.test"},
 		"--limit":                     {Upstream: api, Limit: []string{"ten"}},
 		"--header number 1":           {Upstream: api, Header: []string{"Bearer hunter2"}},
+		"any variable in it is set":   {Upstream: api, Header: []string{"Authorization: Bearer "}},
+		"the proxy's file takes one":  {Upstream: api, Limit: []string{"9000 tokens/min"}},
 		"--max-wait must be a time":   {Upstream: api, MaxWait: "30"},
 		"--listen must be an address": {Upstream: api, Listen: "localhost"},
 		"--host must be one name":     {Upstream: api, Host: []string{"*.test"}},

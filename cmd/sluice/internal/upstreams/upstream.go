@@ -4,11 +4,11 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/cmd/sluice/internal/config"
+	"github.com/sluice/sluice/cmd/sluice/internal/credential"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/policy/redispolicy"
 	"github.com/sluice/sluice/quota"
@@ -38,7 +38,7 @@ func (s *Set) newUpstream(settings *config.Upstream) *Upstream {
 	if pool := settings.Pool; len(pool.Values) > 0 {
 		opts = append(opts, httpsched.WithCredentials(settings.URL.String(), pool.Header, pool.Values...))
 	}
-	if secret := credentialsIn(settings.Header); secret != "" {
+	if secret := credentialsOf(settings); secret != "" {
 		// The quota is that of the proxy's credential. Clients still send whatever their SDKs insist on, and each
 		// such placeholder would otherwise get a quota of its own.
 		key := httpsched.Key{Name: settings.URL.Host, Secret: secret}
@@ -50,14 +50,14 @@ func (s *Set) newUpstream(settings *config.Upstream) *Upstream {
 	return &Upstream{Upstream: settings, Transport: httpsched.NewTransport(opts...), routes: routes}
 }
 
-var credentialHeader = regexp.MustCompile(`(?i)auth|key|token|secret|cookie`)
-
-// credentialsIn joins the values of those headers whose names suggest a credential.
-func credentialsIn(header http.Header) string {
+// credentialsOf joins the values of an upstream's headers and of its URL's parameters whose names suggest a credential.
+func credentialsOf(settings *config.Upstream) string {
 	var values []string
-	for _, name := range slices.Sorted(maps.Keys(header)) {
-		if credentialHeader.MatchString(name) {
-			values = append(values, header[name]...)
+	for _, fields := range [...]map[string][]string{settings.Header, settings.URL.Query()} {
+		for _, name := range slices.Sorted(maps.Keys(fields)) {
+			if credential.SuggestedBy(name) {
+				values = append(values, fields[name]...)
+			}
 		}
 	}
 	return strings.Join(values, "\n")
@@ -99,8 +99,9 @@ func (u *Upstream) DefaultCosts(req *http.Request) []quota.Cost {
 	var free, stated []quota.Cost
 	for _, rules := range [...]config.Rules{u.Rules, u.routeRules(req)} {
 		for _, l := range rules.Limits {
-			// Tokens and the like are spent by what a body holds, so a request without one needs no estimate.
-			if req.Body == nil && !quota.SameUnit(l.Unit, quota.Requests) {
+			// Tokens are spent by what a body holds, so a request without one needs no estimate. That is not so of any
+			// other unit, such as an exchange's weight, whose limit would then hold no GET.
+			if req.Body == nil && strings.Contains(strings.ToLower(l.Unit), "token") {
 				free = append(free, quota.Cost{Unit: l.Unit, N: 0})
 			}
 		}

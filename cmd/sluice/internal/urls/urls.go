@@ -3,6 +3,7 @@ package urls
 
 import (
 	"net/url"
+	"regexp"
 	"strings"
 )
 
@@ -26,9 +27,14 @@ func JoinQueries(first, second string) string {
 	return first + "&" + second
 }
 
-// MayBeCredential reports whether text is long enough to be a key or a token. Shorter ones could be guessed,
-// so vendors do not issue them.
-func MayBeCredential(text string) bool {
-	const shortestKey = 16
-	return len(text) >= shortestKey
+// needsEscape matches a character that may not stand as it is in a path.
+var needsEscape = regexp.MustCompile(`[^-A-Za-z0-9._~!$&'()*+,;=:@/\[\]%]`)
+
+// EscapedPath returns a parsed URL's path with the escapes that it was written with, and any that it lacks. If it lacks
+// one, as "/a%2Fb|c" does, [url.URL.EscapedPath] drops the others, and so names another resource.
+func EscapedPath(u *url.URL) string {
+	if u.RawPath == "" {
+		return u.EscapedPath()
+	}
+	return needsEscape.ReplaceAllStringFunc(u.RawPath, url.PathEscape)
 }
