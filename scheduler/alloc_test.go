@@ -18,8 +18,6 @@ import (
 	"github.com/sluice/sluice/scheduler"
 )
 
-func returnsOne(context.Context) (int, error) { return 1, nil }
-
 func TestJobMakesOneAllocation(t *testing.T) {
 	const jobs = 10_000
 	for name, opts := range map[string][]scheduler.JobOption{

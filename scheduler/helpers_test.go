@@ -208,3 +208,5 @@ func eachKey[P policy.Policy](build func() P) func(string) (policy.Policy, error
 }
 
 func noPolicy(string) (policy.Policy, error) { return nil, nil }
+
+func returnsOne(context.Context) (int, error) { return 1, nil }
