@@ -1,94 +1,12 @@
 package fairq
 
 import (
-	"cmp"
 	"sync"
-	"time"
 
 	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/list"
-	"github.com/sluice/sluice/quota"
 )
-
-// Job is a pointer to something that waits in a tree. J is its own type.
-type Job[J Job[J]] interface {
-	list.Element
-
-	// Node returns where the job waits. It must not change while the job is in the tree.
-	Node() *Node[J]
-
-	// Options returns nil if the job has only the defaults.
-	Options() *Options
-
-	// Pool is called only if the job's options have a QueuedAt, which must be the stage of its target.
-	Pool() *Pool[J]
-
-	// Err and Deadline are those of the job's context.
-	Err() error
-	Deadline() (deadline time.Time, ok bool)
-}
-
-// Options is how one job differs from the defaults. Make it with [NewOptions].
-type Options struct {
-	admit.Request
-
-	// Rank puts the job ahead of those with a lower one. Call [Tree.Requeue] after changing it.
-	Rank int64
-
-	// Weight, unless it is 0, is the job's weight against its siblings. The job must then be [Weighted].
-	Weight float64
-
-	// Arrival is the job's age, from [Tree.NextArrival]. It orders the job among those of its rank
-	// when the job goes back into a queue. A new job always joins at the back.
-	Arrival uint64
-
-	// KeepsAge means that the job has had its turn before, and goes back ahead of newer jobs.
-	KeepsAge bool
-
-	// LastRetry means that the job has failed before, and has no attempt after the next.
-	LastRetry bool
-
-	// SharesPlace means that the job runs in another's place under the host's running limit.
-	SharesPlace bool
-
-	// NoWait means that the job waits for a remote policy's reply, but not for any refusal.
-	NoWait bool
-
-	// OfTenant means that the job's node is a tenant's, two levels below the job's target (tenants.go).
-	OfTenant bool
-
-	// StartBy is when the job's queue timeout runs out. MaxWait, unless it is 0, is the longest
-	// certain wait that the job accepts.
-	StartBy quota.Instant
-	MaxWait time.Duration
-
-	// Batch is nil unless the job is an item of a batch.
-	Batch *Batch
-
-	// These are for a job that has a pool.
-	queuedSince quota.Instant
-	joinedPool  uint64 // from Tree.NextArrival, when it last joined at the back
-}
-
-// AsRequest returns what a permit needs of the options, which may be nil.
-func (o *Options) AsRequest() *admit.Request {
-	if o == nil {
-		return nil
-	}
-	return &o.Request
-}
-
-// age orders a job among those of its rank.
-func (o *Options) age() uint64 { return cmp.Or(o.joinedPool, o.Arrival) }
-
-// NewOptions returns the defaults.
-func NewOptions() Options { return Options{Request: admit.NewRequest(), StartBy: quota.Forever} }
-
-var defaultOptions = NewOptions()
-
-// optionsOf returns a job's options, or the defaults if it has none. They are for reading only.
-func optionsOf[J Job[J]](j J) *Options { return cmp.Or(j.Options(), &defaultOptions) }
 
 // Host is the owner of a tree. Its methods are called with the lock held.
 type Host[J any] interface {
@@ -310,46 +228,4 @@ func (n *Node[J]) Front() (j J) {
 		j, _ = n.queue.jobs.Front()
 	}
 	return j
-}
-
-// OpenAt opens a permit for a job at a node: its own, or a member of its pool.
-func OpenAt[J Job[J]](p *admit.Permit, j J, n *Node[J]) {
-	p.Open(&n.Stage, j.Options().AsRequest())
-}
-
-// check reports whether a job may start. If not, the tree's denial says why.
-func (t *Tree[J]) check(j J, now quota.Instant) bool {
-	return t.checkPolicies(j, now) && (t.rationings.Len() == 0 || t.checkRations(j, now))
-}
-
-func (t *Tree[J]) checkPolicies(j J, now quota.Instant) bool {
-	options := j.Options()
-	if options == nil { // most jobs, which are spared the rest
-		t.permit.Open(&j.Node().Stage, nil)
-		return t.permit.Check(now, &t.denial)
-	}
-	var agreed bool
-	if isPooled(options) {
-		agreed = t.checkPool(j, now)
-	} else {
-		agreed = t.checkAt(j, targetOf(j), now)
-	}
-	if options.Batch == nil || !agreed && t.denial.Hold.Answer == quota.Never {
-		return agreed
-	}
-	return t.checkFilling(j, now) && agreed
-}
-
-// checkAt is check for the policies on the path from n, and a job that has options.
-func (t *Tree[J]) checkAt(j J, n *Node[J], now quota.Instant) bool {
-	if j.Options().Batch != nil {
-		return t.checkItemAt(j, n, now)
-	}
-	return t.checkAlone(j, n, now)
-}
-
-// checkAlone asks the policies on the path from n about a job at its own costs.
-func (t *Tree[J]) checkAlone(j J, n *Node[J], now quota.Instant) bool {
-	OpenAt(&t.permit, j, n)
-	return t.permit.Check(now, &t.denial)
 }
