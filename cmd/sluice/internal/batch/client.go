@@ -73,13 +73,14 @@ func newClient(s *settings) *client {
 	return c
 }
 
-// prepareRedirect puts the request that follows a redirect ahead of the lines that have not begun. At the back of the
-// queue, it would leave quota spent on many lines and none of them finished.
+// prepareRedirect decides whether a redirect is followed, when, and with which headers.
 func prepareRedirect(next *http.Request, via []*http.Request) error {
 	const maxRedirects = 10
 	if len(via) >= maxRedirects {
 		return errors.New("stopped after 10 redirects")
 	}
+	// The next hop goes ahead of the lines that have not begun. At the back of the queue, it would leave quota spent on
+	// many lines and none of them finished.
 	*next = *next.WithContext(httpsched.ContextWith(next.Context(), scheduler.Priority(len(via))))
 	withholdFromOtherOrigins(next, via)
 	return nil

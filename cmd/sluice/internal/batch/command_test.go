@@ -294,6 +294,7 @@ func TestRedirectGoesAheadOfNewLines(t *testing.T) {
 	})
 	got := runWith(t, api.gets(numbers(20)...), "--limit", "1/25ms")
 	assert.Equal(t, cli.Succeeded, got.code)
+	require.Len(t, order, 40, "every redirect is followed")
 	assert.Less(t, slices.Index(order, true), 10, "in order of arrival, it would follow all 20 lines")
 }
 

@@ -93,7 +93,7 @@ func newHeaders(texts, hosts []string, base *url.URL) (*headers, error) {
 // another line, whose origin must not get the credential, so the journal keeps the first one. j may be nil.
 func (h *headers) trustByDefault(firstOfRun urls.Origin, j *journal.Journal) error {
 	first := firstOfRun
-	isResumed := j != nil && j.LastSettled() > 0
+	isResumed := j != nil && j.IsResumed()
 	if isResumed {
 		first = j.FirstOrigin()
 	}

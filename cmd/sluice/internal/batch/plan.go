@@ -29,7 +29,7 @@ func (r *run) warnOfSurprises() {
 		r.report.say("%s has gone, so its batch starts afresh", r.Output)
 	}
 	first := r.journal.FirstOrigin()
-	if r.base != nil && r.journal.LastSettled() > 0 && first != urls.OriginOf(r.base) {
+	if r.base != nil && r.journal.IsResumed() && first != urls.OriginOf(r.base) {
 		r.report.say("this batch began at %s, which is not --base-url, and the lines that succeeded there are skipped; "+
 			"to send them again, give another --output", first)
 	}

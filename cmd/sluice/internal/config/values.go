@@ -104,13 +104,22 @@ func asText(text string) (string, error) { return text, nil }
 // ParseDuration reads a positive length of time.
 func ParseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
-	if limits, limitErr := quota.ParseLimits("1/" + text); err != nil && limitErr == nil {
-		d, err = limits[0].Per, nil // a limit's period has more spellings, such as 5min and 1d
+	if err != nil {
+		d, err = parsePeriod(text)
 	}
 	if err != nil || d <= 0 {
 		return 0, fmt.Errorf("must be a time above zero, such as 30s, 5m or 2h, and not %q", text)
 	}
 	return d, nil
+}
+
+// parsePeriod reads a length of time as a limit's period, which has more spellings, such as 5min and 1d.
+func parsePeriod(text string) (time.Duration, error) {
+	limits, err := quota.ParseLimits("1/" + text)
+	if err != nil {
+		return 0, err
+	}
+	return limits[0].Per, nil
 }
 
 func parseCount(text string) (int64, error) {

@@ -19,11 +19,6 @@ const maxURL = 16 << 10
 func ParseURL(text string) (*url.URL, error) { return parseURL(strings.TrimFunc(text, isPadding), nil) }
 
 func parseURL(text string, base *url.URL) (*url.URL, error) {
-	u, err := url.Parse(text)
-	if err == nil {
-		u.RawPath = urls.EscapedPath(u)
-	}
-	isPath := strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "//")
 	switch {
 	case len(text) > maxURL:
 		return nil, fmt.Errorf("it is longer than the %d bytes that a URL may have", maxURL)
@@ -31,8 +26,15 @@ func parseURL(text string, base *url.URL) (*url.URL, error) {
 		return nil, errNotUTF8
 	case strings.ContainsFunc(text, isSeparator):
 		return nil, errors.New("it has a space or a quote inside; put one URL on a line, and write a space as %20")
-	case err != nil:
+	}
+	u, err := url.Parse(text)
+	if err != nil {
 		return nil, errors.New("it is not a valid URL that begins with http:// or https://")
+	}
+	u.RawPath = urls.EscapedPath(u)
+
+	isPath := strings.HasPrefix(text, "/") && !strings.HasPrefix(text, "//")
+	switch {
 	case isPath && base == nil:
 		return nil, errors.New("it is only a path; give --base-url")
 	case isPath:

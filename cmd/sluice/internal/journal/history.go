@@ -51,6 +51,9 @@ func (j *Journal) Status(number int) Status { return j.history.status(number) }
 // [Journal.Check] has passed up to there is the right one.
 func (j *Journal) LastSettled() int { return j.history.lastSettled }
 
+// IsResumed reports whether earlier runs have settled any line.
+func (j *Journal) IsResumed() bool { return j.LastSettled() > 0 }
+
 // ErrChanged matches the error for an input that is not the one that the output belongs to.
 var ErrChanged = errors.New("the input has changed")
 
