@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -182,4 +183,16 @@ func TestInterruptLetsAPostFinish(t *testing.T) {
 	assert.Equal(t, cli.Interrupted, process.ProcessState.ExitCode())
 	assert.Regexp(t, `^2:200 3:0\?( \d:0\?){3}$`, statuses(t, output))
 	assert.Equal(t, 3, queued.total())
+}
+
+func TestHangupIsLikeAnInterrupt(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("the run would inherit an ignored SIGHUP, as under nohup")
+	}
+	api := serve(t, hang)
+	process := start(t, writeFile(t, tempPath(t), api.gets("a")))
+	api.await(t, 1)
+	require.NoError(t, process.Process.Signal(syscall.SIGHUP))
+	_ = process.Wait()
+	assert.Equal(t, cli.Interrupted, process.ProcessState.ExitCode())
 }

@@ -192,3 +192,8 @@ func TestDurationsAreSpeltAsInLimits(t *testing.T) {
 		assert.Error(t, err, text)
 	}
 }
+
+func TestAVariableWithoutBracesIsAMistake(t *testing.T) {
+	_, err := load(t, t.TempDir(), "upstreams:\n  api:\n    url: https://api.test\n    headers:\n      Authorization: Bearer $API_KEY\n")
+	assert.ErrorContains(t, err, "write a variable as ${NAME}")
+}

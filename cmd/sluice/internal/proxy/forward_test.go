@@ -99,6 +99,7 @@ func TestLinksDoNotShowTheQueryOfTheUpstreamsURL(t *testing.T) {
 		link := req.Header.Get("X-Link") + "?" + req.URL.Query().Encode() + "&page=2"
 		w.Header().Set("Location", link)
 		w.Header().Set("Content-Location", link)
+		w.Header().Set("Operation-Location", link)
 		w.Header().Set("Link", "<"+link+">")
 	}
 	withProxy(t, "upstreams:\n  api: http://api.test/v1?key=s3:cret\n", upstream, func(t *testing.T, r *rig) {
@@ -111,6 +112,7 @@ func TestLinksDoNotShowTheQueryOfTheUpstreamsURL(t *testing.T) {
 			got := r.get("/api/items?key=colour", "X-Link", link)
 			assert.Equal(t, want, got.header.Get("Location"))
 			assert.Equal(t, want, got.header.Get("Content-Location"))
+			assert.Equal(t, want, got.header.Get("Operation-Location"))
 			assert.Equal(t, "<"+want+">", got.header.Get("Link"))
 		}
 	})

@@ -88,6 +88,10 @@ func TestTheToken(t *testing.T) {
 
 		r.get("/", "Sluice-Token", "hunter2", "Authorization", "Bearer theirs")
 		assert.Equal(t, "Bearer theirs", r.seen()[4].Header.Get("Authorization"))
+
+		assert.Equal(t, http.StatusOK, r.get("/", "Ocp-Apim-Subscription-Key", "hunter2").status, "its name suggests a credential")
+		assert.Empty(t, r.seen()[5].Header.Get("Ocp-Apim-Subscription-Key"))
+		assert.Equal(t, "no-token", r.get("/", "X-Note", "hunter2").own())
 	})
 }
 
