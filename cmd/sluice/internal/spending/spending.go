@@ -76,7 +76,7 @@ func Open(dir string, queue *scheduler.Scheduler, limits quota.Limits, report fu
 
 // Sending records a request that has been charged and is about to leave. key is its httpsched.Transport.QuotaKey.
 func (r *Record) Sending(key string) error {
-	r.saver.Changed()
+	defer r.saver.Changed() // a save that began before the request was logged would have it counted twice after a kill
 	if len(r.limits) == 0 {
 		return nil // only stated limits need the log; for learned ones, the server's next response says what is left
 	}
