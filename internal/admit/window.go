@@ -61,11 +61,14 @@ func (w *Window) InheritLength(earlier *Window) {
 	}
 }
 
-// IsUnderused reports whether a server has counted so little that some of its quota would be left at the reset.
-func (w *Window) IsUnderused() bool {
+// EvenRate returns how much must be spent each second to use up the window's capacity in its length.
+func (w *Window) EvenRate() float64 { return float64(w.Capacity) / w.Length().Seconds() }
+
+// Surplus returns how much of a server's quota would be left at the reset, if it were spent at the even rate from now on.
+// It is 0 for a window that no server counts.
+func (w *Window) Surplus() float64 {
 	if !w.reported || w.Left <= 0 {
-		return false
+		return 0
 	}
-	partOfTimeLeft := w.Left.Seconds() / w.Length().Seconds()
-	return w.partFree() > partOfTimeLeft
+	return max(float64(w.Free)-w.EvenRate()*w.Left.Seconds(), 0)
 }

@@ -16,10 +16,11 @@ import (
 //   - A tenant's ration is its part of the window, by weight, among the tenants of its rank that are in the tree.
 //   - A tenant may spend its ration at once, and gets it back evenly over the window's length.
 //   - Beyond that, it may start a job only while all of them together are behind schedule. The schedule is the
-//     even rate that would use up the window.
+//     even rate that would use up the window by its reset.
 //
-// The last rule hands on the rations that go unused, so that none of the window is lost. While a job waits for its ration, so do
-// all jobs of lower ranks, which would otherwise overtake it.
+// The last rule hands on the rations that go unused, so that none of the window is lost. It does so one job at a time, even
+// when there is much to catch up on: the tenants then wait together, and the ledger shares out the rest by weight. While a job
+// waits for its ration, so do all jobs of lower ranks, which would otherwise overtake it.
 
 // startRationing rations the windows at n, if they are what has just refused a tenant's job. It must directly follow
 // the check of that job.
@@ -82,6 +83,15 @@ func (t *Tree[J]) liveRationing(n *Node[J], now quota.Instant) *rationing[J] {
 	return r
 }
 
+// rereadRationing brings the rationing of n up to date. If one of its limits has changed, it drops it and reports false.
+func (t *Tree[J]) rereadRationing(n *Node[J], now quota.Instant) (live bool) {
+	live = t.rationings.Get(n).reread(now)
+	if !live {
+		t.rationings.Delete(n)
+	}
+	return live
+}
+
 // rationingsOf yields the rationings that a job counts against, with their nodes.
 func (t *Tree[J]) rationingsOf(j J) iter.Seq2[*Node[J], *rationing[J]] {
 	return func(yield func(*Node[J], *rationing[J]) bool) {
@@ -141,11 +151,7 @@ func (t *Tree[J]) checkOwnRation(j J, now quota.Instant) (free bool) {
 		if roomAt <= now {
 			continue
 		}
-		changed, underused := r.reread(now)
-		if changed {
-			t.rationings.Delete(n)
-		}
-		if changed || underused {
+		if !t.rereadRationing(n, now) {
 			continue
 		}
 		t.denyForShare(j.Node(), min(r.onScheduleAt, roomAt))
@@ -190,7 +196,10 @@ func (t *Tree[J]) releaseLowerRanks(q *queue[J]) {
 // chargeRations counts a job that has started, or a correction to its costs.
 func (t *Tree[J]) chargeRations(j J, amountIn func(unit string) float64) {
 	now := t.lock.Latest()
-	for _, r := range t.rationingsOf(j) {
+	for n, r := range t.rationingsOf(j) {
+		if !t.rereadRationing(n, now) {
+			continue
+		}
 		amount := amountIn(r.unit())
 		r.charge(r.refreshRation(j, now), amount)
 		r.advanceSchedule(amount, now)

@@ -18,6 +18,9 @@ const (
 	// scheduleSlack is the part of a window's length by which late starts may catch up, since timers fire late.
 	scheduleSlack = 0.01
 
+	// longestCatchUp is the part of the time to a reset over which a surplus is spread when a window has just opened.
+	longestCatchUp = 0.2
+
 	// rationingLife is for how many of its lengths a window is rationed after it last ran out.
 	rationingLife = 2
 
@@ -89,16 +92,14 @@ func (r *rationing[J]) givesWayTo(windows []admit.Window) bool {
 	return farShorter*longestOf(windows) >= longestOf(r.windows) && quota.SameUnit(windows[0].Unit, r.unit())
 }
 
-// reread brings the windows up to date. It reports whether a limit has changed, or is in danger of going unused.
-func (r *rationing[J]) reread(now quota.Instant) (changed, underused bool) {
+// reread brings the windows up to date. It reports false if a limit has changed or gone.
+func (r *rationing[J]) reread(now quota.Instant) (found bool) {
 	for i := range r.windows {
-		found := r.windows[i].Reread(now)
-		if !found {
-			return true, false
+		if !r.windows[i].Reread(now) {
+			return false
 		}
-		underused = underused || r.windows[i].IsUnderused()
 	}
-	return false, underused
+	return true
 }
 
 // refreshRation returns the ration of a job's tenant, which it makes if there is none. It gives the ration the job's rank
@@ -163,17 +164,38 @@ func (r *rationing[J]) charge(own *ration, amount float64) {
 	own.spent = max(own.spent+amount, 0)
 }
 
-// advanceSchedule moves onScheduleAt on by the time that the schedule allows for an amount.
-func (r *rationing[J]) advanceSchedule(amount float64, now quota.Instant) {
-	var perSecond float64
+// scheduleRate returns how much the schedule allows each second, and whether that includes catching up on a surplus.
+func (r *rationing[J]) scheduleRate() (perSecond float64, catchingUp bool) {
 	for i := range r.windows {
-		perSecond += float64(r.windows[i].Capacity) / r.windows[i].Length().Seconds()
+		w := &r.windows[i]
+		perSecond += w.EvenRate() * scheduleSpeed
+		if surplus := w.Surplus(); surplus > 0 {
+			perSecond += surplus / secondsToCatchUp(w)
+			catchingUp = true
+		}
 	}
+	return perSecond, catchingUp
+}
+
+// secondsToCatchUp returns the time over which a window's surplus is spread. Early in the window that is long, so that a tenant with
+// few jobs at a time can keep up. It shrinks faster than the time left, because a server that counts less than the jobs are
+// charged, as behind a cache, goes on adding to the surplus.
+func secondsToCatchUp(w *admit.Window) float64 {
+	partOfTimeLeft := w.Left.Seconds() / w.Length().Seconds()
+	return longestCatchUp * partOfTimeLeft * w.Left.Seconds()
+}
+
+// advanceSchedule moves onScheduleAt on by the time that the schedule allows for an amount. The windows must be freshly read.
+func (r *rationing[J]) advanceSchedule(amount float64, now quota.Instant) {
+	perSecond, catchingUp := r.scheduleRate()
 	length := longestOf(r.windows).Seconds()
 
 	ahead := r.onScheduleAt.Sub(now).Seconds()
+	if catchingUp {
+		ahead = min(ahead, 0) // the server's count shows that the tenants are not ahead
+	}
 	ahead = max(ahead, -scheduleSlack*length) // an idle time must not be made up in one burst
-	ahead += amount / perSecond / scheduleSpeed
+	ahead += amount / perSecond
 	ahead = min(ahead, length) // by then the window has come back, whatever was spent
 	r.onScheduleAt = now.Add(durationOf(ahead))
 }

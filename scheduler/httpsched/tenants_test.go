@@ -58,9 +58,9 @@ type tenantsCase struct {
 	quota  float64 // in each window
 }
 
-// measure returns the second tenant's share, and how much the two were served in each window.
-func (c tenantsCase) measure(t *testing.T, requests [2]int) (share, perWindow float64) {
-	const warmUp, windows = 2, 10
+// measure returns the second tenant's share of a number of windows, and how much the two were served in each.
+func (c tenantsCase) measure(t *testing.T, requests [2]int, windows int) (share, perWindow float64) {
+	const warmUp = 2
 	c.config.Latency = fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)
 	options := []httpsched.Option{httpsched.WithBase(c.model.Start(c.config))}
 	if c.options != nil {
@@ -79,9 +79,9 @@ func (c tenantsCase) measure(t *testing.T, requests [2]int) (share, perWindow fl
 	time.Sleep(warmUp*c.config.Window - time.Millisecond)
 	free.served.Store(0)
 	paid.served.Store(0)
-	time.Sleep(windows * c.config.Window)
+	time.Sleep(time.Duration(windows) * c.config.Window)
 	total := float64(free.served.Load() + paid.served.Load())
-	return float64(paid.served.Load()) / total, total / windows
+	return float64(paid.served.Load()) / total, total / float64(windows)
 }
 
 func TestTenantsShareAnUpstream(t *testing.T) {
@@ -122,10 +122,50 @@ func TestTenantsShareAnUpstream(t *testing.T) {
 	} {
 		for load, requests := range map[string][2]int{"deep": {600, 600}, "50 and 10": {50, 10}, "10 and 50": {10, 50}} {
 			bubble(t, name+"/"+load, func(t *testing.T) {
-				share, perWindow := c.measure(t, requests)
+				share, perWindow := c.measure(t, requests, 10)
 				assert.InDelta(t, 0.8, share, 0.02)
 				assert.Greater(t, perWindow, 0.98*c.quota)
 			})
 		}
+	}
+}
+
+// A server that gives its reset in whole seconds has the client come back a little later in each window, which then
+// begins with quota to catch up on.
+func TestTenantsShareWhatALateStartLeavesToCatchUpOn(t *testing.T) {
+	for _, window := range []time.Duration{5 * time.Second, 10 * time.Second} {
+		bubble(t, window.String(), func(t *testing.T) {
+			c := tenantsCase{model: fakeapi.GitHub, config: fakeapi.Config{Limit: 200, Window: window}}
+			share, perWindow := c.measure(t, [2]int{50, 10}, 40)
+			assert.InDelta(t, 0.8, share, 0.01)
+			assert.Greater(t, perWindow, 0.98*200)
+		})
+	}
+}
+
+// behindCache answers all but one in so many requests itself, so that the server does not count them.
+func behindCache(server http.RoundTripper, oneIn int64) http.RoundTripper {
+	var requests atomic.Int64
+	return baseFunc(func(r *http.Request) (*http.Response, error) {
+		if requests.Add(1)%oneIn == 0 {
+			return server.RoundTrip(r)
+		}
+		time.Sleep(40 * time.Millisecond)
+		return reply(http.StatusOK, "cached"), nil
+	})
+}
+
+func TestRationsDoNotWasteWhatAServerLeavesUncounted(t *testing.T) {
+	for oneIn, leastUsed := range map[int64]float64{2: 0.97, 10: 0.85} {
+		bubble(t, "it counts one in "+strconv.FormatInt(oneIn, 10), func(t *testing.T) {
+			config := fakeapi.Config{Limit: 100, Window: 10 * time.Second, Latency: fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)}
+			server := fakeapi.GitHub.Start(config)
+			c := tenantsCase{model: fakeapi.GitHub, config: config, options: func(*testing.T) []httpsched.Option {
+				return []httpsched.Option{httpsched.WithBase(behindCache(server, oneIn))}
+			}}
+			share, perWindow := c.measure(t, [2]int{50, 10}, 12)
+			assert.InDelta(t, 0.8, share, 0.01)
+			assert.Greater(t, perWindow/float64(oneIn), leastUsed*100)
+		})
 	}
 }
