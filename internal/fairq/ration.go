@@ -15,12 +15,12 @@ import (
 //
 //   - A tenant's ration is its part of the window, by weight, among the tenants of its rank that are in the tree.
 //   - A tenant may spend its ration at once, and gets it back evenly over the window's length.
-//   - Beyond that, it may start a job only while all of them together are behind schedule. The schedule is the
-//     even rate that would use up the window by its reset.
+//   - Beyond that, it may start a job only while all of them together are behind schedule. The schedule is a little
+//     faster than the even rate that would use up the window, and faster still while a server's count shows a surplus.
 //
-// The last rule hands on the rations that go unused, so that none of the window is lost. It does so one job at a time, even
-// when there is much to catch up on: the tenants then wait together, and the ledger shares out the rest by weight. While a job
-// waits for its ration, so do all jobs of lower ranks, which would otherwise overtake it.
+// The last rule hands on the rations that go unused. A surplus is paced, not let go at once, so that the tenants wait for it
+// together and the ledger shares it by weight. While a job waits for its ration, so do all jobs of lower ranks, which would
+// otherwise overtake it.
 
 // startRationing rations the windows at n, if they are what has just refused a tenant's job. It must directly follow
 // the check of that job.
@@ -83,7 +83,8 @@ func (t *Tree[J]) liveRationing(n *Node[J], now quota.Instant) *rationing[J] {
 	return r
 }
 
-// rereadRationing brings the rationing of n up to date. If one of its limits has changed, it drops it and reports false.
+// rereadRationing brings the rationing of n, which must have one, up to date. If one of its limits has changed, it drops
+// the rationing and reports false.
 func (t *Tree[J]) rereadRationing(n *Node[J], now quota.Instant) (live bool) {
 	live = t.rationings.Get(n).reread(now)
 	if !live {

@@ -19,6 +19,7 @@ const (
 	scheduleSlack = 0.01
 
 	// longestCatchUp is the part of the time to a reset over which a surplus is spread when a window has just opened.
+	// More would leave a surplus unspent at the reset. Less would favour the tenant with the most jobs under way.
 	longestCatchUp = 0.2
 
 	// rationingLife is for how many of its lengths a window is rationed after it last ran out.
@@ -58,7 +59,7 @@ type rankTotal struct {
 // heldRank is the tenants whose next jobs have one rank, and wait for their rations.
 type heldRank[J Job[J]] struct {
 	tenants list.Map[*Node[J], struct{}]
-	until   quota.Instant // when the last of those waits ends
+	until   quota.Instant // no such wait ends later
 }
 
 func (r *rationing[J]) unit() string { return r.windows[0].Unit }
@@ -181,8 +182,8 @@ func (r *rationing[J]) scheduleRate() (perSecond float64, catchingUp bool) {
 // few jobs at a time can keep up. It shrinks faster than the time left, because a server that counts less than the jobs are
 // charged, as behind a cache, goes on adding to the surplus.
 func secondsToCatchUp(w *admit.Window) float64 {
-	partOfTimeLeft := w.Left.Seconds() / w.Length().Seconds()
-	return longestCatchUp * partOfTimeLeft * w.Left.Seconds()
+	partOfWindowLeft := w.Left.Seconds() / w.Length().Seconds()
+	return longestCatchUp * partOfWindowLeft * w.Left.Seconds()
 }
 
 // advanceSchedule moves onScheduleAt on by the time that the schedule allows for an amount. The windows must be freshly read.
@@ -192,7 +193,7 @@ func (r *rationing[J]) advanceSchedule(amount float64, now quota.Instant) {
 
 	ahead := r.onScheduleAt.Sub(now).Seconds()
 	if catchingUp {
-		ahead = min(ahead, 0) // the server's count shows that the tenants are not ahead
+		ahead = min(ahead, 0) // a lead would keep the surplus from being spent, at whichever window it is
 	}
 	ahead = max(ahead, -scheduleSlack*length) // an idle time must not be made up in one burst
 	ahead += amount / perSecond

@@ -130,8 +130,8 @@ func TestTenantsShareAnUpstream(t *testing.T) {
 	}
 }
 
-// A server that gives its reset in whole seconds has the client come back a little later in each window, which then
-// begins with quota to catch up on.
+// A server's Date is in whole seconds, so the client may come back up to a second after a reset. Over many windows it often
+// does, and the window then begins with quota to catch up on.
 func TestTenantsShareWhatALateStartLeavesToCatchUpOn(t *testing.T) {
 	for _, window := range []time.Duration{5 * time.Second, 10 * time.Second} {
 		bubble(t, window.String(), func(t *testing.T) {
@@ -155,11 +155,12 @@ func behindCache(server http.RoundTripper, oneIn int64) http.RoundTripper {
 	})
 }
 
+// The bounds are just below what the client would use if a surplus lifted all rations.
 func TestRationsDoNotWasteWhatAServerLeavesUncounted(t *testing.T) {
 	for oneIn, leastUsed := range map[int64]float64{2: 0.97, 10: 0.85} {
 		bubble(t, "it counts one in "+strconv.FormatInt(oneIn, 10), func(t *testing.T) {
 			config := fakeapi.Config{Limit: 100, Window: 10 * time.Second, Latency: fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)}
-			server := fakeapi.GitHub.Start(config)
+			server := fakeapi.GitHub.Start(config) // takes the place of the one that measure starts
 			c := tenantsCase{model: fakeapi.GitHub, config: config, options: func(*testing.T) []httpsched.Option {
 				return []httpsched.Option{httpsched.WithBase(behindCache(server, oneIn))}
 			}}
