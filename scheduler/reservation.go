@@ -2,13 +2,10 @@ package scheduler
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
-	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/internal/jobctx"
 	"github.com/sluice/sluice/quota"
 )
@@ -75,64 +72,6 @@ func reserve(ctx context.Context, to Target, opts []JobOption) (*Reservation, er
 		o.LastCall = halfway(s.lock.Now(), startBy)
 	}
 	return r.reserveLocked(ctx, to)
-}
-
-// Retry releases r, waits for backoff and reserves again with the same options, ahead of requests
-// that are newer than r. to must belong to the same scheduler.
-func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duration) (*Reservation, error) {
-	s := r.s
-	must(to.scheduler() == s, "Retry: the target belongs to another scheduler")
-	must(ctx != nil, "Retry: ctx is nil")
-	s.lock.Lock()
-	defer s.lock.UnlockOrCrash()
-
-	next := &Reservation{s: s}
-	next.own.copyFrom(ctx, &r.own)
-	next.own.options.KeepsAge = !r.steppedBack
-	if r.own.startedAt >= r.own.options.LastCall {
-		next.own.options.LastCall = quota.Forever // a request gets one last call
-	}
-
-	// The pin keeps Wait and Shutdown from taking the gap between the attempts for the end.
-	next.own.pinned = &s.root.node
-	next.own.pinned.pinLocked()
-	defer next.own.unpinLocked()
-	r.endLocked(errRetried, func(j *job) {
-		j.countRetryLocked(nil)
-		j.retireLocked(nil)
-	})
-	if backoff > 0 {
-		s.workers.Dispatch()
-		s.awaitBackoffLocked(ctx, to, backoff)
-	}
-	held, err := next.reserveLocked(ctx, to)
-	if next.own.job.node == nil { // its surcharge failed, so it was never accepted
-		r.own.job.emitLocked(Finished, err)
-	}
-	s.workers.Dispatch()
-	return held, err
-}
-
-// retryingCaller is a caller of Retry in its backoff.
-type retryingCaller struct {
-	alarm alarm.Alarm
-	end   func()
-}
-
-func (b *retryingCaller) Alarm() *alarm.Alarm { return &b.alarm }
-func (b *retryingCaller) Wake(quota.Instant)  { b.end() }
-
-// awaitBackoffLocked releases the lock until a time has passed. It returns early if ctx ends, to is
-// cancelled or the scheduler is closed, and leaves it to the reservation that follows to report that.
-func (s *Scheduler) awaitBackoffLocked(ctx context.Context, to Target, d time.Duration) {
-	over := make(chan struct{})
-	b := &retryingCaller{end: sync.OnceFunc(func() { close(over) })}
-	if s.state == closed || onCancelLocked(to, func(error) { b.end() }) != nil {
-		return
-	}
-	s.alarms.Set(b, s.lock.Now().Add(d))
-	s.lock.Await(over, ctx.Done())
-	s.alarms.Clear(b)
 }
 
 func (r *Reservation) reserveLocked(ctx context.Context, to Target) (*Reservation, error) {
@@ -268,14 +207,6 @@ func (r *Reservation) Now() time.Time { return r.s.clock.Now() }
 // RunTimeout returns what the option of that name set, or 0.
 func (r *Reservation) RunTimeout() time.Duration { return r.own.options.runTimeout }
 
-// StepBack makes the next Retry queue behind the requests that are waiting, so that one
-// which keeps failing does not hold them up.
-func (r *Reservation) StepBack() {
-	r.s.lock.Lock()
-	defer r.s.lock.UnlockOrCrash()
-	r.steppedBack = true
-}
-
 // Settle states what the request really cost, as [Settle] does for a job.
 func (r *Reservation) Settle(unit string, n int64) error {
 	cost, err := newCost(unit, n)
@@ -306,9 +237,6 @@ func (r *Reservation) Finish(err error) {
 	r.endLocked(err, func(j *job) { j.resolveLocked(err) })
 	r.s.workers.Dispatch()
 }
-
-// errRetried is what policies hear of a request that ends in Retry, which is given no error.
-var errRetried = errors.New("the request failed, and is being retried")
 
 // endLocked ends the request with err, unless it has been released. conclude must finish its own job.
 func (r *Reservation) endLocked(err error, conclude func(*job)) {

@@ -3,10 +3,13 @@ package scheduler
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/alarm"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -112,4 +115,73 @@ func (j *job) withLastError(err error) error {
 		return err
 	}
 	return fmt.Errorf("%w; the last attempt failed with: %w", err, j.options.lastErr)
+}
+
+// Retry releases r, waits for backoff and reserves again with the same options, ahead of requests
+// that are newer than r. to must belong to the same scheduler.
+func (r *Reservation) Retry(ctx context.Context, to Target, backoff time.Duration) (*Reservation, error) {
+	s := r.s
+	must(to.scheduler() == s, "Retry: the target belongs to another scheduler")
+	must(ctx != nil, "Retry: ctx is nil")
+	s.lock.Lock()
+	defer s.lock.UnlockOrCrash()
+
+	next := &Reservation{s: s}
+	next.own.copyFrom(ctx, &r.own)
+	next.own.options.KeepsAge = !r.steppedBack
+	if r.own.startedAt >= r.own.options.LastCall {
+		next.own.options.LastCall = quota.Forever // a request gets one last call
+	}
+
+	// The pin keeps Wait and Shutdown from taking the gap between the attempts for the end.
+	next.own.pinned = &s.root.node
+	next.own.pinned.pinLocked()
+	defer next.own.unpinLocked()
+	r.endLocked(errRetried, func(j *job) {
+		j.countRetryLocked(nil)
+		j.retireLocked(nil)
+	})
+	if backoff > 0 {
+		s.workers.Dispatch()
+		s.awaitBackoffLocked(ctx, to, backoff)
+	}
+	held, err := next.reserveLocked(ctx, to)
+	if next.own.job.node == nil { // its surcharge failed, so it was never accepted
+		r.own.job.emitLocked(Finished, err)
+	}
+	s.workers.Dispatch()
+	return held, err
+}
+
+// StepBack makes the next Retry queue behind the requests that are waiting, so that one
+// which keeps failing does not hold them up.
+func (r *Reservation) StepBack() {
+	r.s.lock.Lock()
+	defer r.s.lock.UnlockOrCrash()
+	r.steppedBack = true
+}
+
+// errRetried is what policies hear of a request that ends in Retry, which is given no error.
+var errRetried = errors.New("the request failed, and is being retried")
+
+// retryingCaller is a caller of Retry in its backoff.
+type retryingCaller struct {
+	alarm alarm.Alarm
+	end   func()
+}
+
+func (b *retryingCaller) Alarm() *alarm.Alarm { return &b.alarm }
+func (b *retryingCaller) Wake(quota.Instant)  { b.end() }
+
+// awaitBackoffLocked releases the lock until a time has passed. It returns early if ctx ends, to is
+// cancelled or the scheduler is closed, and leaves it to the reservation that follows to report that.
+func (s *Scheduler) awaitBackoffLocked(ctx context.Context, to Target, d time.Duration) {
+	over := make(chan struct{})
+	b := &retryingCaller{end: sync.OnceFunc(func() { close(over) })}
+	if s.state == closed || onCancelLocked(to, func(error) { b.end() }) != nil {
+		return
+	}
+	s.alarms.Set(b, s.lock.Now().Add(d))
+	s.lock.Await(over, ctx.Done())
+	s.alarms.Clear(b)
 }
