@@ -83,10 +83,9 @@ func (t *Tree[J]) liveRationing(n *Node[J], now quota.Instant) *rationing[J] {
 	return r
 }
 
-// rereadRationing brings the rationing of n, which must have one, up to date. If one of its limits has changed, it drops
-// the rationing and reports false.
-func (t *Tree[J]) rereadRationing(n *Node[J], now quota.Instant) (live bool) {
-	live = t.rationings.Get(n).reread(now)
+// rereadRationing brings r, the rationing of n, up to date. If one of its limits has changed, it drops r and reports false.
+func (t *Tree[J]) rereadRationing(n *Node[J], r *rationing[J], now quota.Instant) (live bool) {
+	live = r.reread(now)
 	if !live {
 		t.rationings.Delete(n)
 	}
@@ -152,7 +151,7 @@ func (t *Tree[J]) checkOwnRation(j J, now quota.Instant) (free bool) {
 		if roomAt <= now {
 			continue
 		}
-		if !t.rereadRationing(n, now) {
+		if !t.rereadRationing(n, r, now) {
 			continue
 		}
 		t.denyForShare(j.Node(), min(r.onScheduleAt, roomAt))
@@ -198,7 +197,7 @@ func (t *Tree[J]) releaseLowerRanks(q *queue[J]) {
 func (t *Tree[J]) chargeRations(j J, amountIn func(unit string) float64) {
 	now := t.lock.Latest()
 	for n, r := range t.rationingsOf(j) {
-		if !t.rereadRationing(n, now) {
+		if !t.rereadRationing(n, r, now) {
 			continue
 		}
 		amount := amountIn(r.unit())

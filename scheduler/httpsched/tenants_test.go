@@ -53,6 +53,8 @@ type tenantsCase struct {
 	config  fakeapi.Config
 	options func(t *testing.T) []httpsched.Option // may be nil
 
+	countsOneIn int64 // if not 0, the server is behind a cache that answers the other requests
+
 	paths  [2]string
 	tokens [2]int64
 	quota  float64 // in each window
@@ -62,7 +64,11 @@ type tenantsCase struct {
 func (c tenantsCase) measure(t *testing.T, requests [2]int, windows int) (share, perWindow float64) {
 	const warmUp = 2
 	c.config.Latency = fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)
-	options := []httpsched.Option{httpsched.WithBase(c.model.Start(c.config))}
+	var base http.RoundTripper = c.model.Start(c.config)
+	if c.countsOneIn > 0 {
+		base = behindCache(base, c.countsOneIn)
+	}
+	options := []httpsched.Option{httpsched.WithBase(base)}
 	if c.options != nil {
 		options = append(options, c.options(t)...)
 	}
@@ -159,11 +165,7 @@ func behindCache(server http.RoundTripper, oneIn int64) http.RoundTripper {
 func TestRationsDoNotWasteWhatAServerLeavesUncounted(t *testing.T) {
 	for oneIn, leastUsed := range map[int64]float64{2: 0.97, 10: 0.85} {
 		bubble(t, "it counts one in "+strconv.FormatInt(oneIn, 10), func(t *testing.T) {
-			config := fakeapi.Config{Limit: 100, Window: 10 * time.Second, Latency: fakeapi.Jitter(10*time.Millisecond, 30*time.Millisecond)}
-			server := fakeapi.GitHub.Start(config) // takes the place of the one that measure starts
-			c := tenantsCase{model: fakeapi.GitHub, config: config, options: func(*testing.T) []httpsched.Option {
-				return []httpsched.Option{httpsched.WithBase(behindCache(server, oneIn))}
-			}}
+			c := tenantsCase{model: fakeapi.GitHub, config: fakeapi.Config{Limit: 100, Window: 10 * time.Second}, countsOneIn: oneIn}
 			share, perWindow := c.measure(t, [2]int{50, 10}, 12)
 			assert.InDelta(t, 0.8, share, 0.01)
 			assert.Greater(t, perWindow/float64(oneIn), leastUsed*100)
