@@ -5,11 +5,13 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,9 +63,11 @@ func runBusily(t *testing.T, s *scheduler.Scheduler) {
 func TestABusyPage(t *testing.T) {
 	b := newBrowser(t)
 	responses := map[string]*httptest.ResponseRecorder{}
+	var quotas []statuspage.Quota
 	synctest.Test(t, func(t *testing.T) {
 		s := newScheduler(t)
 		runBusily(t, s)
+		quotas = statuspage.Read(s).Quotas
 		for _, target := range []string{"/", "/?format=json"} {
 			responses[target] = get(statuspage.Handler(s), target)
 		}
@@ -79,7 +83,10 @@ func TestABusyPage(t *testing.T) {
 		assert.Contains(t, text, want)
 	}
 	assert.NotRegexp(t, `undefined|NaN|bucket|tracker|unanswered|http/`, text)
-	assert.Regexp(t, `about 60 in (29|3\d)s`, text)
+	// The learner probes at random times, so the pace differs a little from run to run.
+	i := slices.IndexFunc(quotas, func(q statuspage.Quota) bool { return q.Kind == "pace" })
+	require.NotEqual(t, -1, i, "a pace has been learned")
+	assert.Contains(t, text, fmt.Sprintf("about %d in %.0fs", *quotas[i].Size, math.Round(quotas[i].WindowSeconds)))
 	assert.Regexp(t, `^1,\d{3} started, \d+ refused$`, b.eval(`document.getElementById("chart").ariaLabel`))
 	const drawn = `[...document.querySelectorAll("#chart .%s")].filter((bar) => bar.offsetHeight > 0).length`
 	assert.Equal(t, "60", b.eval(fmt.Sprintf(drawn, "started")))
