@@ -2,7 +2,6 @@ package policy_test
 
 import (
 	"fmt"
-	"runtime"
 	"testing"
 	"time"
 	_ "time/tzdata"
@@ -10,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 )
@@ -220,23 +220,17 @@ func TestWorkInFlightSurvivesAChangeOfLimitOrMargin(t *testing.T) {
 }
 
 func TestWindowsMemoryFollowsUseNotCount(t *testing.T) {
-	heap := func() int64 {
-		runtime.GC()
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
-	before := heap()
+	before := heaptest.Live()
 	metering(t, policy.NewWindows(limitOf(1e9, time.Hour)), func(t *testing.T, m meter) {
 		for range 50_000 {
 			time.Sleep(time.Millisecond)
 			m.Allow()
 		}
-		busy := heap() - before
+		busy := heaptest.Live() - before
 		assert.Less(t, busy, int64(50_000*64))
 		m.at(2 * time.Hour)
 		m.spend(1)
-		assert.Less(t, heap()-before, busy/4)
+		assert.Less(t, heaptest.Live()-before, busy/4)
 		assert.EqualValues(t, 1, m.used())
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/quota"
 )
 
@@ -160,26 +161,19 @@ func TestARefundSurvivesAChangeOfRate(t *testing.T) {
 	assert.Zero(t, p.Usage(7*second).Used)
 }
 
-func liveHeap() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // The debt only rises here, so the refill wears no take's layer away.
 func TestABucketsMemoryFollowsItsOpenTakes(t *testing.T) {
 	const takes, kB = 100_000, 1 << 10
 	var p quota.Pace
 	p.Set(0, quota.Limit{Count: 1, Per: 1}, 10*takes)
-	before := liveHeap()
+	before := heaptest.Live()
 
 	p.Take(0, 3)
 	for now := quota.Instant(1); now < takes; now++ {
 		p.Take(now, 3)
 		p.Finish(now)
 	}
-	assert.Less(t, liveHeap()-before, int64(200*kB), "one take is open")
+	assert.Less(t, heaptest.Live()-before, int64(200*kB), "one take is open")
 	debt := p.Usage(takes).Used
 	p.Refund(takes, 0, 3)
 	require.Equal(t, debt-2, p.Usage(takes).Used, "one of its three came back before the next take")
@@ -187,7 +181,7 @@ func TestABucketsMemoryFollowsItsOpenTakes(t *testing.T) {
 	for now := quota.Instant(takes); now < 2*takes; now++ {
 		p.Take(now, 3)
 	}
-	assert.Less(t, liveHeap()-before, int64(2300*kB), "all are open")
+	assert.Less(t, heaptest.Live()-before, int64(2300*kB), "all are open")
 	debt = p.Usage(2 * takes).Used
 	p.Refund(2*takes, 0, 1)
 	assert.Equal(t, debt, p.Usage(2*takes).Used, "joining layers never raises a cap")
@@ -196,7 +190,7 @@ func TestABucketsMemoryFollowsItsOpenTakes(t *testing.T) {
 	for now := quota.Instant(takes); now < 2*takes; now++ {
 		p.Finish(now)
 	}
-	assert.Less(t, liveHeap()-before, int64(200*kB), "none is open")
+	assert.Less(t, heaptest.Live()-before, int64(200*kB), "none is open")
 	runtime.KeepAlive(&p)
 }
 

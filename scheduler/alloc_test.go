@@ -4,7 +4,6 @@ package scheduler_test
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
@@ -45,11 +45,7 @@ func TestJobMakesOneAllocation(t *testing.T) {
 func bytesEach(n int, add func(i int)) float64 {
 	live := func() float64 {
 		synctest.Wait()
-		runtime.GC()
-		runtime.GC() // pools take two
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		return float64(m.HeapAlloc)
+		return float64(heaptest.Live())
 	}
 	before := live()
 	for i := range n {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
@@ -116,27 +117,20 @@ func TestKeyIsKeptWhileAJobNeedsIt(t *testing.T) {
 	}
 }
 
-func liveHeap() int64 {
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return int64(stats.HeapAlloc)
-}
-
 // https://github.com/bwmarrin/discordgo/issues/1333
 func TestIdleKeysGiveTheirMemoryBack(t *testing.T) {
 	onRig(t, func(t *testing.T, r *rig) {
 		keys := r.PerKey("key", eachKey(func() *policy.Windows { return policy.NewWindows(quota.Limit{Count: 5, Per: 5 * time.Second}) }))
-		before := liveHeap()
+		before := heaptest.Live()
 		for i := range 100_000 {
 			_, err := scheduler.Do(r.ctx, keys.For(strconv.Itoa(i)), func(context.Context) (int, error) { return i, nil })
 			if err != nil {
 				t.Fatal(err)
 			}
 		}
-		held := liveHeap() - before
+		held := heaptest.Live() - before
 		r.at(7 * time.Second)
-		assert.Less(t, liveHeap()-before, held/100)
+		assert.Less(t, heaptest.Live()-before, held/100)
 	})
 }
 

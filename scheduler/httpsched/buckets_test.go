@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/internal/fakeapi"
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
 	"github.com/sluice/sluice/scheduler/httpsched"
@@ -215,17 +216,14 @@ func TestCrawlOfManyHostsIsForgotten(t *testing.T) {
 		client := httpsched.NewClient(httpsched.WithBase(baseFunc(func(*http.Request) (*http.Response, error) {
 			return reply(200, "", "X-RateLimit-Name", "pages"), nil
 		})))
-		crawl := func(from, to int) uint64 {
+		crawl := func(from, to int) int64 {
 			for host := from; host < to; host++ {
 				_, _, err := call(client, newRequest(t.Context(), "GET", fmt.Sprintf("https://h%d.test/page", host), nil))
 				require.NoError(t, err)
 				time.Sleep(time.Second)
 			}
 			time.Sleep(time.Hour)
-			var m runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&m)
-			return m.HeapAlloc
+			return heaptest.Live()
 		}
 		full := crawl(0, 8192)
 		assert.Less(t, crawl(8192, 2*8192), full+512<<10)

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/heaptest"
 	"github.com/sluice/sluice/policy"
 	"github.com/sluice/sluice/quota"
 	"github.com/sluice/sluice/scheduler"
@@ -550,18 +550,14 @@ func TestPoolMemoryDoesNotGrowWithCredentials(t *testing.T) {
 			r := newRig(t, newKeyServer(limits), httpsched.WithCredentials("api.test", "X-Api-Key", keys...),
 				httpsched.WithLimits(quota.Limit{Count: 1, Per: time.Minute}))
 			ctx, cancel := context.WithCancel(t.Context())
-			var before, after runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&before)
+			before := heaptest.Live()
 			for i := range requests {
 				r.group.Go(func() { _, _ = r.try(ctx, api+path(i)) })
 			}
 			time.Sleep(time.Second)
-			runtime.GC()
-			runtime.ReadMemStats(&after)
+			each = float64(heaptest.Live()-before) / requests
 			cancel()
 			r.finish()
-			each = (float64(after.HeapAlloc) - float64(before.HeapAlloc)) / requests
 		})
 		return each
 	}
