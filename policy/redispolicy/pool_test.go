@@ -3,7 +3,6 @@ package redispolicy_test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -85,7 +84,7 @@ func TestBatchTakesAllThatASharedLimitHolds(t *testing.T) {
 		s.Resume()
 		w.until(59 * time.Second)
 		mu.Lock()
-		require.Equal(w, []int{4, 4, 2}, slices.Clone(sizes))
+		require.ElementsMatch(w, []int{4, 4, 2}, sizes, "the batches run at once, so in any order")
 		mu.Unlock()
 		require.NoError(w, s.Wait(w.Context()))
 		require.Less(w, w.now(), 65*time.Second)
