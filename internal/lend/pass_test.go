@@ -21,10 +21,14 @@ func TestAChildNoticesThatItNoLongerNeedsALentSlot(t *testing.T) {
 		var startedAt future
 		w.run(t.Context(), w.gated, func(ctx context.Context) time.Duration {
 			// This job has the second slot at the root, and its child wants the parent's at the gate.
+			hasSlot := make(chan struct{})
 			startedAt = scheduler.Submit(ctx, w.free, func(ctx context.Context) (time.Duration, error) {
+				close(hasSlot)
 				time.Sleep(time.Second)
 				return w.sleeper(ctx, w.gated, 0).Await(ctx)
 			})
+			<-hasSlot // or the child that is awaited below could overtake it
+
 			w.sleeper(ctx, w.free, 0) // blocks the root's queue, so that the gate is not asked again
 			d, _ := w.sleeper(ctx, w.gated, time.Hour).Await(ctx)
 			return d
