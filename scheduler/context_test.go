@@ -94,7 +94,8 @@ func TestJobsLeaveNothingAttachedToALongLivedContext(t *testing.T) {
 	for i := range 300 {
 		scheduler.Submit(parent, s, func(ctx context.Context) (int, error) {
 			ctx.Done()
-			child, cancel := context.WithTimeout(ctx, time.Hour)
+			// The child has no timeout, since the runtime may keep a stopped timer, and its context, until it is due.
+			child, cancel := context.WithCancel(ctx)
 			defer cancel()
 			return 0, child.Err()
 		}, scheduler.RunTimeout(time.Duration(i%2)*time.Hour))
