@@ -17,6 +17,8 @@ import (
 	"os"
 	"runtime"
 	"time"
+
+	"github.com/sluice/sluice/internal/heaptest"
 )
 
 type config struct {
@@ -77,11 +79,7 @@ func sample() footprint {
 	return footprint{int64(m.HeapAlloc), runtime.NumGoroutine()}
 }
 
-func measure() footprint {
-	runtime.GC()
-	runtime.GC() // what a pool or a cleanup lets go of takes a second collection
-	return sample()
-}
+func measure() footprint { return footprint{heaptest.Live(), runtime.NumGoroutine()} }
 
 var errLeak = errors.New("leak")
 
