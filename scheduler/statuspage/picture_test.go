@@ -83,10 +83,10 @@ func TestABusyPage(t *testing.T) {
 		assert.Contains(t, text, want)
 	}
 	assert.NotRegexp(t, `undefined|NaN|bucket|tracker|unanswered|http/`, text)
-	// The learner probes at random times, so the pace differs a little from run to run.
+	// The learner probes at random times, so the pace's period differs a little from run to run.
 	i := slices.IndexFunc(quotas, func(q statuspage.Quota) bool { return q.Kind == "pace" })
 	require.NotEqual(t, -1, i, "a pace has been learned")
-	assert.Contains(t, text, fmt.Sprintf("about %d in %.0fs", *quotas[i].Size, math.Round(quotas[i].WindowSeconds)))
+	assert.Contains(t, text, fmt.Sprintf("about 60 in %.0fs", math.Round(quotas[i].WindowSeconds)))
 	assert.Regexp(t, `^1,\d{3} started, \d+ refused$`, b.eval(`document.getElementById("chart").ariaLabel`))
 	const drawn = `[...document.querySelectorAll("#chart .%s")].filter((bar) => bar.offsetHeight > 0).length`
 	assert.Equal(t, "60", b.eval(fmt.Sprintf(drawn, "started")))
